@@ -1,0 +1,1 @@
+"""Rectified-flow sampling on tensors. Nothing here knows a file or a network."""

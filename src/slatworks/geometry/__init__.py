@@ -1,0 +1,1 @@
+"""Plain data: cameras, frames, voxels, meshes, splats, regions and assets."""

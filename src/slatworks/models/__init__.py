@@ -1,0 +1,1 @@
+"""The Model interface and what implements it: checkpoints, encoders, devices and precision."""

@@ -1,0 +1,1 @@
+"""The jobs. Each reads like its algorithm."""
