@@ -53,3 +53,19 @@ def test_halving_undoes_subdivision():
     (x,) = random((50, 3))
     assert torch.equal(halving.coords, coords)
     torch.testing.assert_close(halving.downsample(halving.upsample(x)), x * 8 / 9)
+
+
+def test_shortcuts_after_resampling_match_copying_first():
+    coords = scattered(200)
+    x, weight, bias = (tensor.detach() for tensor in random((200, 200), (5, 3, 3, 3, 200), (5,)))
+    table, children = sparse.neighbour_table(coords), sparse.subdivide(coords)
+    assert torch.equal(sparse.subdivide_table(table), sparse.neighbour_table(children))
+
+    halving = sparse.Halving.of(coords)
+    coarse = x[: len(halving.coords)]
+    for ours, copied, voxels in [
+        (sparse.convolve_subdivided(x, table, weight, bias), x.repeat_interleave(8, 0), children),
+        (halving.convolve_upsampled(coarse, table, weight, bias), halving.upsample(coarse), coords),
+    ]:
+        plain = plain_convolution(copied, voxels, weight, bias)
+        assert (ours - plain).abs().max() <= 1e-5 * plain.abs().max()

@@ -1,12 +1,16 @@
 """Sinusoidal embeddings of positions and times."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 
 def _angles(values: Tensor, count: int) -> Tensor:
-    return values.float()[..., None] * 10000 ** -(torch.arange(count, device=values.device) / count)
+    # Angles reach 1000, where the last bit of a frequency shows. Made on the CPU, they are the same on every device.
+    frequencies = torch.exp(-math.log(10000) * torch.arange(count, device="cpu") / count)
+    return values.float()[..., None] * frequencies.to(values.device)
 
 
 def position_embedding(positions: Tensor, width: int) -> Tensor:

@@ -134,8 +134,46 @@ class Halving:
         """[M, C] → [N, C]: each voxel copies its parent."""
         return x.index_select(0, self.parents)
 
+    def convolve_upsampled(self, x: Tensor, table: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """`convolve(self.upsample(x), ...)`, with each tap's product taken once a parent instead of once a voxel."""
+        products = F.linear(x, weight.flatten(1, 3).transpose(0, 1).flatten(0, 1)).view(27 * len(x), len(weight))
+        parents = F.pad(self.parents, (0, 1), value=len(x))
+        wanted = (27 * parents[table] + torch.arange(27, device=x.device)).clamp_(max=len(products))
+        return torch.cat([taps.unflatten(1, (27, -1)).sum(1) for _, taps in _gathered(products, wanted)]) + bias
+
 
 def subdivide(coords: Tensor) -> Tensor:
     """Children [8N, 4] on a grid of twice the resolution: row 8r + 4i + 2j + k lies at 2·coords[r] + (i, j, k)."""
     corners = F.pad(grid_offsets(2, coords.device), (1, 0))
     return (coords[:, None] * coords.new_tensor([1, 2, 2, 2]) + corners).flatten(0, 1)
+
+
+def _reach_of_children(device: torch.device) -> Tensor:
+    """Where each child's taps lie [8, 27, 3], in children from its parent's first: −1 to 2."""
+    return grid_offsets(2, device)[:, None] + grid_offsets(3, device) - 1
+
+
+def _cell_number(cells: Tensor, side: int) -> Tensor:
+    return (cells[..., 0] * side + cells[..., 1]) * side + cells[..., 2]
+
+
+def subdivide_table(table: Tensor) -> Tensor:
+    """The neighbour table of `subdivide(coords)` from that of `coords`, with no search."""
+    reach = _reach_of_children(table.device).flatten(0, 1)
+    children = table[:, _cell_number(reach // 2 + 1, 3)].mul_(8).add_(_cell_number(reach % 2, 2).to(table.dtype))
+    return children.clamp_(max=8 * len(table)).reshape(-1, 27)
+
+
+def convolve_subdivided(x: Tensor, table: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Copy each row of `x` to its 8 children and convolve those: [N, in] → [8N, out]. `table` is the parents'.
+
+    A child's 27 taps reach only 2×2×2 parents, so the weights that meet the same parent are summed first.
+    """
+    corners = grid_offsets(2, x.device)
+    met = _cell_number(_reach_of_children(x.device) // 2 + 1 - corners[:, None], 2)
+    kernels = torch.einsum("ctp,oti->cpio", F.one_hot(met, 8).float(), weight.flatten(1, 3).float())
+    kernels = kernels.flatten(1, 2).to(x.dtype)
+    out = x.new_empty(len(x), 8, len(weight))
+    for rows, taps in _gathered(x, table[:, _cell_number(corners[:, None] + corners, 3).flatten()]):
+        out[rows] = torch.baddbmm(bias, taps.unflatten(1, (8, -1)).transpose(0, 1), kernels).transpose(0, 1)
+    return out.flatten(0, 1)

@@ -1,0 +1,1 @@
+"""The networks of TRELLIS. Modules and arguments are named as in its published checkpoints, which load unchanged."""
