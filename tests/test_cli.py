@@ -187,8 +187,9 @@ def test_failures_give_no_traceback(fail, status, message, monkeypatch, capsys):
         raise fail
 
     monkeypatch.setattr(BallModel, "decode_cubes", decode_cubes)
-    assert main(["export", "in.slat", "-o", "a.glb"]) == status
-    _, *lines = capsys.readouterr().err.splitlines()
+    assert main(["export", "in.slat", "-o", "a.glb", "-o", "a.slat"]) == status
+    _, saved, *lines = capsys.readouterr().err.splitlines()
+    assert saved == "Wrote a.slat"
     assert message in lines[0] and len(lines) <= 2 and not Path("a.glb").exists()
 
 

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -12,11 +12,11 @@ from slatworks.cli.console import progress_display, say
 from slatworks.cli.memory import peak_memory
 from slatworks.cli.options import JobOptions, ModelOptions
 from slatworks.errors import SlatworksError
-from slatworks.formats.files import check_output, writing
+from slatworks.formats.files import PathLike, check_output, writing
 from slatworks.geometry.asset import Asset
 from slatworks.models.base import Model
 from slatworks.models.devices import choose_device
-from slatworks.tasks.export import FORMATS, by_format, needs_model
+from slatworks.tasks.export import FORMATS, by_format
 from slatworks.tasks.inputs import as_model, choose_model
 
 
@@ -32,7 +32,8 @@ class Job:
     """A command that ends by writing an asset. Making one checks every output, so do that before reading inputs."""
 
     def __init__(self, options: JobOptions) -> None:
-        by_format(options.output)
+        self._editable: Sequence[PathLike] = by_format(options.output)[".slat"]
+        self._decoded = [path for path in options.output if path not in self._editable]
         if options.report and check_output(options.report) in FORMATS:
             raise SlatworksError(f"The report is JSON, so it cannot be {options.report}. Give it a .json name.")
         self._options = options
@@ -46,15 +47,16 @@ class Job:
         self._save(asset, model)
 
     def export(self, asset: Asset) -> None:
-        self._save(asset, open_model(self._options, asset) if needs_model(self._options.output) else None)
+        self._save(asset, open_model(self._options, asset) if self._decoded else None)
 
     def _save(self, asset: Asset, model: Model | None) -> None:
-        outputs, started = self._options.output, time.perf_counter()
-        with progress_display() as progress:
-            slatworks.export(asset, *outputs, model=model, progress=progress)
+        started = time.perf_counter()
+        for outputs in filter(None, [self._editable, self._decoded]):  # if decoding fails, what is safe has been said
+            with progress_display() as progress:
+                slatworks.export(asset, *outputs, model=model, progress=progress)
+            say(f"Wrote {', '.join(map(str, outputs))}")
         if self._options.report:
             _write_report(self._options.report, asset, model, time.perf_counter() - started)
-        say(f"Wrote {', '.join(map(str, outputs))}")
 
 
 def _write_report(path: Path, asset: Asset, model: Model | None, export_seconds: float) -> None:

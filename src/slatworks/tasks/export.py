@@ -26,7 +26,7 @@ def export(
     asset = as_asset(asset)
     for path in paths[".slat"]:
         write_slat(asset, path)
-    if not needs_model(outputs):
+    if len(paths[".slat"]) == len(outputs):
         return
     model, tracker = as_model(model, asset), Tracker(progress)
     if paths[".ply"]:
@@ -47,7 +47,3 @@ def by_format(outputs: Sequence[PathLike]) -> dict[str, list[PathLike]]:
     for path in outputs:
         paths[check_output(path, FORMATS)].append(path)
     return paths
-
-
-def needs_model(outputs: Sequence[PathLike]) -> bool:
-    return len(by_format(outputs)[".slat"]) < len(outputs)
