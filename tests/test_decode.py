@@ -9,7 +9,7 @@ import trimesh
 from balls import BLUE, FRAME, RED, BallModel, balls, two_balls
 from scipy.spatial.transform import Rotation
 
-from slatworks import SlatworksError
+from slatworks import SlatworksError, load_model
 from slatworks.tasks import decode
 from slatworks.tasks.decode import SplatDecoder, decode_mesh, decode_splats
 
@@ -97,3 +97,16 @@ def test_an_empty_mesh_is_refused():
 def test_another_latent_space_is_refused(decoder):
     with pytest.raises(SlatworksError, match=r"'balls-1'.*'other'"):
         decoder(replace(two_balls(), latent_space="other"), BallModel())
+
+
+def test_trellis_decoders_give_a_closed_mesh_and_gradients_that_stay_in_their_window(tiny_trellis):
+    model, asset = load_model(tiny_trellis, "cpu"), balls(((16.0, 8.0, 0.0), 2.0, RED))
+    latents = torch.randn(asset.latents.shape, generator=torch.Generator().manual_seed(0))
+    mesh = decode_mesh(replace(asset, latents=latents, latent_space=model.latent_space), model)
+    edges = mesh.faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2).tolist()
+    assert sorted(edges) == sorted([b, a] for a, b in edges)
+
+    west = asset.voxels[:, 0] < 16
+    splats = SplatDecoder(asset.voxels, FRAME, model)(latents.requires_grad_())
+    splats.colours.unflatten(0, (len(latents), -1))[west].sum().backward()
+    assert torch.equal(latents.grad.abs().sum(1) > 0, west)
