@@ -52,7 +52,7 @@ def blend(footprints: Tensor, size: tuple[int, int], trace: bool = False) -> Ite
         quadratic = torch.stack([au * u + cy * dy - 2 * drop, au, cy - shear * au, a, sa, shear * sa + c])
         alpha = torch.threshold_(basis @ quadratic.flatten(1), 0, -math.inf).exp2_().view(-1, *splats.shape)
         alpha.mul_((level - drop).exp_()).clamp_(max=MAX_ALPHA)
-        behind = alpha.neg().add_(1)  # on a CPU, several times faster than 1 − alpha
+        behind = 1 - alpha
         odds = alpha.div_(behind)
         behind[..., 0] *= transmittance.index_select(1, tiles)
         torch.threshold_(behind.cumprod_(2), MIN_TRANSMITTANCE, 0)
