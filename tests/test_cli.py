@@ -104,14 +104,14 @@ def test_the_kind_of_camera_may_be_left_open(typed, expected, given):
     [
         ["--box=-1,0,-2.5,3,4,5"],
         ["--box", "-1,0,-2.5,3,4,5"],
-        ["--box", "[3, 0, 5, −1, 4, -25e-1]"],
-        ["--box", "3,", "4,", "5,", "-1,", "0,", "-2.5"],
+        ["--box", "[−1, 0, -25e-1, 3, 4, 5]"],
+        ["--box", "-1,", "0,", "-2.5,", "3,", "4,", "5"],
         ["--box=-1", "0", "-2.5", "3", "4", "5"],
     ],
 )
 def test_boxes_as_people_type_them(typed, given, loads):
     assert main(["inpaint", "in.slat", *typed, "--prompt", "a tower", "-o", "a.slat"]) == 0
-    assert (given["box"], given["prompt"]) == ((-1, 0, -2.5, 3, 4, 5), "a tower")
+    assert (given["box"], given["prompt"]) == ([-1, 0, -2.5, 3, 4, 5], "a tower")
     assert loads == ["balls"]
 
 

@@ -44,5 +44,5 @@ class JobOptions(ModelOptions):
 
     output: Annotated[list[Path], Parameter(alias="-o", metavar="FILE")]
     preset: Literal["paper", "fast"] = "fast"
-    seed: Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**63))] = 0
+    seed: Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))] = 0
     report: Annotated[Path | None, Parameter(metavar="FILE")] = None

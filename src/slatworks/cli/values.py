@@ -40,9 +40,8 @@ def parse_size(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def parse_box(text: str) -> tuple[float, float, float, float, float, float]:
-    x0, y0, z0, x1, y1, z1 = _numbers(text, 6, "--box takes two opposite corners, x0,y0,z0,x1,y1,z1")
-    return min(x0, x1), min(y0, y1), min(z0, z1), max(x0, x1), max(y0, y1), max(z0, z1)
+def parse_box(text: str) -> list[float]:
+    return _numbers(text, 6, "--box takes two opposite corners, x0,y0,z0,x1,y1,z1")
 
 
 def parse_intrinsics(text: str) -> tuple[float, float, float, float]:

@@ -1,15 +1,14 @@
 """From an asset's latents to splats or a mesh in the world. The decoders see one window at a time."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from slatworks.errors import SlatworksError
+from slatworks.flow.windows import Windows
 from slatworks.geometry.asset import Asset
 from slatworks.geometry.frame import Frame
 from slatworks.geometry.mesh import Mesh
@@ -81,9 +80,9 @@ def decode_mesh(asset: Asset, model: Model, tracker: Tracker | None = None) -> M
     """
     model = as_model(model, asset)
     detail, (east, north, up) = model.cubes_per_voxel, asset.shape
-    starts = [range(0, extent - asset.resolution + 1, asset.resolution // 2) for extent in (east, north)]
-    with (tracker or Tracker()).stage("mesh", len(starts[0]) * len(starts[1]) + 1) as tick:
-        cubes, raw = map(torch.cat, zip(*_blended_strips(asset, model, starts, tick), strict=True))
+    windows = Windows.over(asset.shape, asset.resolution, division=2)
+    with (tracker or Tracker()).stage("mesh", len(windows.origins) + 1) as tick:
+        cubes, raw = map(torch.cat, zip(*_blended_strips(asset, model, windows, tick), strict=True))
         # A layer of empty cubes around the grid closes the surface where it touches the grid's boundary.
         padded = east * detail + 2, north * detail + 2, up * detail + 2
         vertices, faces, attributes = extract(cubes + 1, raw, asset.resolution * detail, padded)
@@ -92,26 +91,25 @@ def decode_mesh(asset: Asset, model: Model, tracker: Tracker | None = None) -> M
     return Mesh(asset.frame.to_world((vertices - 1) / detail), faces, attributes[:, :3].contiguous())
 
 
-def _blended_strips(asset: Asset, model: Model, starts: list[range], tick: Tick) -> Iterator[tuple[Tensor, Tensor]]:
+def _blended_strips(asset: Asset, model: Model, windows: Windows, tick: Tick) -> Iterator[tuple[Tensor, Tensor]]:
     """Cubes [M, 3] and their cosine-weighted mean values [M, 101], a strip at a time from west to east."""
-    side, detail = asset.resolution, model.cubes_per_voxel
+    detail = model.cubes_per_voxel
     shape = [extent * detail for extent in asset.shape]
     strides = torch.tensor([shape[1] * shape[2], shape[2], 1])
+    taper = replace(windows, side=windows.side * detail, tapered=True).weights(torch.device("cpu"))
     keys, sums, totals = torch.zeros(0, dtype=torch.long), torch.zeros(0, 101), torch.zeros(0, 1)
-    for x, y in product(*starts):
-        origin = torch.tensor([x, y, 0])
-        local = asset.voxels - origin
-        inside = ((local >= 0) & (local < side)).all(1)
-        if inside.any():
-            decoded = model.decode_cubes(local[inside].to(model.device), asset.latents[inside].to(model.device))
-            cubes, raw = (part.cpu() for part in decoded)
-            weights = ((cubes[:, :2] + 0.5) * (math.pi / (side * detail))).sin().square().prod(1, keepdim=True)
+    following = [x for x, _ in windows.origins[1:]] + [asset.shape[0]]
+    for index, ((x, y), edge) in enumerate(zip(windows.origins, following, strict=True)):
+        origin, inside = torch.tensor([x, y, 0]), windows.rows(index, asset.voxels)
+        if len(inside):
+            voxels, latents = (asset.voxels[inside] - origin).to(model.device), asset.latents[inside].to(model.device)
+            cubes, raw = (part.cpu() for part in model.decode_cubes(voxels, latents))
+            weights = taper[cubes[:, 0], cubes[:, 1], None]
             keys, rows = torch.cat([keys, (cubes + origin * detail) @ strides]).unique(return_inverse=True)
             sums, totals = _merged(len(keys), rows, sums, raw * weights), _merged(len(keys), rows, totals, weights)
         tick()
-        if y == starts[1][-1]:  # no later window reaches west of the next column's start
-            edge = shape[0] if x == starts[0][-1] else (x + starts[0].step) * detail
-            done = int((keys < edge * strides[0]).sum())
+        if edge > x:  # no later window reaches west of this edge
+            done = int((keys < edge * detail * strides[0]).sum())
             yield torch.stack(torch.unravel_index(keys[:done], shape), dim=1), sums[:done] / totals[:done]
             keys, sums, totals = keys[done:], sums[done:], totals[done:]
 

@@ -15,9 +15,9 @@ def info(path: PathLike) -> dict[str, Any]:
     """
     if Path(path).suffix.lower() == ".slat":
         return _describe_slat(path)
-    from slatworks.formats.survey import survey  # needs trimesh, where .slat needs PyTorch: load only one
+    from slatworks.formats.describe import describe  # needs trimesh, where .slat needs PyTorch: load only one
 
-    return survey(path)
+    return describe(path)
 
 
 def _describe_slat(path: PathLike) -> dict[str, Any]:

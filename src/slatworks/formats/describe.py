@@ -17,7 +17,7 @@ FORMATS = (".glb", ".gltf", ".obj", ".off", ".ply", ".stl", ".xyz")
 _MISREAD = {"KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression"}
 
 
-def survey(path: PathLike) -> dict[str, Any]:
+def describe(path: PathLike) -> dict[str, Any]:
     """`kind`, `triangles` or `points`, `bounds` and `coloured`, with every instance counted and placed."""
     extension = Path(path).suffix.lower()
     with reading(path) as file:
