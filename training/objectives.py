@@ -29,12 +29,16 @@ def _condition(rng: Random, shard: Shard, row: int) -> Tensor:
 
 
 def _solids(rng: Random, batch: list[tuple[Shard, int]]) -> Tensor:
-    """[B, 64, 64, 64], each turned or mirrored at random."""
+    """[B, 64, 64, 64], each turned or mirrored at random, and some on a thicker base."""
     packed = []
     for shard, row in batch:
         solid = shard["solid"][row].numpy()
         solid = solid[:: rng.choice([1, -1]), :: rng.choice([1, -1])]
-        packed.append(solid.swapaxes(0, 1) if rng.random() < 0.5 else solid)
+        columns = np.ascontiguousarray(solid.swapaxes(0, 1) if rng.random() < 0.5 else solid).view(">u8")
+        if rng.random() < 0.3:  # a column is one integer, with z = 0 in its top bit
+            lift = np.uint64(rng.randint(1, 8))
+            columns = columns >> lift | (columns >> np.uint64(63)) * ~(~np.uint64(0) >> lift)
+        packed.append(columns.astype(">u8").view(np.uint8))
     return torch.from_numpy(np.unpackbits(np.ascontiguousarray(packed)).view(bool)).view(-1, 64, 64, 64)
 
 

@@ -134,6 +134,9 @@ class _Planner:
         half_y = half_x * rng.uniform(*kind.y)
         reach = plan.half * rng.uniform(0.6, 0.8) if plan.alone else rng.uniform(6.5, 10) + 0.35 * half_x
         scale = min(reach / half_x, plan.ceiling / kind.peak / (height if plan.alone else kind.h[1]))
+        if not plan.alone and rng.random() < 0.4:  # squeezed onto a small plot
+            shrink = rng.uniform(0.4, 0.8)
+            scale, height = scale * shrink, height / shrink**0.5
         landmark = Landmark(
             kind, rng.choice(list(COLOURS) + self.walls), rng.choice(list(COLOURS) + self.roofs), stature
         )
@@ -160,7 +163,7 @@ class _Planner:
         for x, y, heading, half_width in rng.sample(self.ground.kerbs, len(self.ground.kerbs)):
             if rng.random() < density and at(settled, x, y) > rural:
                 self.build(rng.choice(names), x, y, heading + rng.choice([0, pi]), half_width + 0.8 + 0.6 * scale, 1.05)
-            if rng.random() < 0.06 * district.gridded:
+            if rng.random() < 0.06 * district.gridded and self.plan.base in ("endless", "square"):
                 self.build("car", x, y, heading, -half_width * 0.7, room=0)
         for x, y in (self.spot() for _ in range(int(area * density**3 / 9))):
             if at(settled, x, y) > rural:

@@ -73,7 +73,7 @@ class Camera:
 class DepthMap:
     """What is known of a picture's geometry, in the axes of its camera."""
 
-    depth: Tensor  # [height, width] z-depth on the CPU; 0 is unknown
+    depth: Tensor  # [height, width] z-depth on the CPU; 0 is unknown, and infinity is sky or backdrop
     camera: Camera  # at the origin, and of the same size
     metric: bool  # whether depths are in real units
     ground: Tensor | None = None  # [4], if known: a point's height above the ground is ground · (x, y, z, 1)

@@ -15,7 +15,9 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     except RuntimeError:
         raise SlatworksError(f"'{name}' is not a device. Use cpu, cuda, cuda:N or mps.") from None
     if device.type != "cpu" and (
-        accelerator is None or accelerator.type != device.type or (device.index or 0) >= torch.accelerator.device_count()
+        accelerator is None
+        or accelerator.type != device.type
+        or (device.index or 0) >= torch.accelerator.device_count()
     ):
         raise SlatworksError(f"PyTorch finds no device '{name}' here. Use --device cpu, or leave the option out.")
     return device

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from slatworks.geometry.voxels import at_or_below, enclosed, to_dense
 from slatworks.nets.mini.layers import Context, UNet, norm, zeroed
+from slatworks.nets.mini.structure import ground_layer
 from slatworks.nets.sparse import Halving, SparseConv, grid_offsets, neighbour_table
 
 SIDE, COLUMNS = 64, 16
@@ -38,7 +39,8 @@ class Layout:
         steps = coords.new_tensor([(SIDE + 4) ** power for power in (3, 2, 1, 0)])
         centres, taps = (coords * steps).sum(1) + 2 * steps[1:].sum(), grid_offsets(3, coords.device) - 1
         near, far = (padded[centres[:, None] + reach * (taps * steps[1:]).sum(1)] for reach in (1, 2))
-        slope, height = -(near + far) @ taps.float() / 18, coords[:, 3:].float()
+        slope = -(near + far) @ taps.float() / 18
+        height = (coords[:, 3:] - ground_layer(occupancy)[coords[:, :1]]).clamp(min=-2) + 2.0
         covered = at_or_below(F.pad(solid[..., 1:], (0, 1)))[coords.unbind(1)][:, None]
         ground = height < 3.5
         roof = ~ground & (slope[:, 2:] > 0.45)

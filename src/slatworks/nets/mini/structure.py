@@ -14,6 +14,11 @@ FULL = 1.5  # the latent of solid matter; that of air is 0
 CELLS = 16
 
 
+def ground_layer(occupancy: Tensor) -> Tensor:
+    """Surfaces [..., X, Y, Z] → the fullest layer [...] among those low enough to be the ground."""
+    return occupancy[..., :12].sum((-3, -2)).argmax(-1)
+
+
 def encode_solid(solid: Tensor) -> Tensor:
     """[B, X, Y, Z] bool → [B, 8, X/4, Y/4, Z/4]."""
     counts = solid.to(torch.uint8)

@@ -1,0 +1,175 @@
+"""From a depth map to the voxel grid: level the ground, fit the footprint, and record what the picture proves."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import ndimage, spatial
+from torch import Tensor
+
+from slatworks.errors import SlatworksError
+from slatworks.geometry.camera import Camera, DepthMap
+from slatworks.geometry.frame import GRID_TO_WORLD, Frame
+from slatworks.geometry.ground import find_ground
+from slatworks.geometry.subject import main_parts
+from slatworks.geometry.voxels import attached, enclosed, surface, to_dense
+
+WINDOW_METRES = 32.0  # a window's side when depth has no units
+FAR = 3.5  # what is this many times as far as the near part of the picture is the far horizon
+SIZES = ((2, 2), (3, 2), (2, 3), (3, 1), (1, 3), (4, 1), (1, 4))
+MARGIN = 1.0  # voxels left free around the footprint and above the roofs
+
+
+@dataclass(frozen=True)
+class Survey:
+    size: tuple[int, int]
+    resolution: int
+    frame: Frame
+    camera: Camera  # in the world, of the depth map's size
+    depth: Tensor  # [H, W] in world units; 0 is unknown and infinity is nothing
+    shown: Tensor  # [H, W] the pixels that lie in the grid
+    pixels: Tensor  # [P, 2] the rows and columns of those whose depth is sound
+    points: Tensor  # [P, 3] their places in the grid
+    ground: float  # the ground's height in the grid
+    floor: int  # the lowest layer of voxels in use
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.size[0] * self.resolution, self.size[1] * self.resolution, self.resolution
+
+    @cached_property
+    def seen(self) -> Tensor:
+        """The voxels [X, Y, Z] that hold a point."""
+        return to_dense(self.points.long(), self.shape)
+
+    @cached_property
+    def air(self) -> Tensor:
+        """The voxels [X, Y, Z] that the camera saw through."""
+        width, height = self.camera.size
+        nearest = -F.max_pool2d(-self.depth[None], 3, 1, 1)[0]
+        plane = F.pad(torch.cartesian_prod(*map(torch.arange, self.shape[1:])), (1, 0)) + 0.5
+        slabs = []
+        for xs in torch.arange(self.shape[0]).split(16):
+            places, depths = self.camera.project(self.frame.to_world(plane + F.pad(xs[:, None, None], (0, 2))))
+            column, row = places.nan_to_num().clamp(-1, max(width, height)).floor().long().unbind(-1)
+            in_view = (column >= 0) & (column < width) & (row >= 0) & (row < height) & (depths > 0)
+            behind = nearest[row.clamp(0, height - 1), column.clamp(0, width - 1)]
+            slabs.append(in_view & (depths + 0.7 * self.frame.voxel_size < behind))
+        return torch.cat(slabs).view(self.shape) & ~self.seen
+
+    @cached_property
+    def footprint(self) -> Tensor:
+        """The columns [X, Y, 1] within the convex outline of the points."""
+        columns = self.seen.any(2).nonzero().numpy()
+        corners = (columns[:, None] + np.array([[0, 0], [0, 1], [1, 0], [1, 1]])).reshape(-1, 2)
+        sides = torch.from_numpy(spatial.ConvexHull(corners).equations)
+        x, y = (torch.arange(length) + 0.5 for length in self.shape[:2])
+        inside = torch.ones(self.shape[:2], dtype=torch.bool)
+        for a, b, c in sides.tolist():
+            inside &= a * x[:, None] + b * y + c < 0
+        return inside[..., None]
+
+    @cached_property
+    def base(self) -> Tensor:
+        """The solid ground [X, Y, Z] under the footprint."""
+        layers = torch.arange(self.resolution)
+        return self.footprint & (layers >= self.floor) & (layers <= self.ground) & ~self.air
+
+    def extruded(self) -> Tensor:
+        """The surface of a first guess: every point stands on a pillar, which ends at the ground or at seen air."""
+        solid = self.seen.clone()
+        for z in range(self.resolution - 2, self.floor - 1, -1):
+            solid[..., z] |= solid[..., z + 1] & ~self.air[..., z]
+        closed = ndimage.binary_closing(solid.numpy(), np.ones((3, 3, 1)))  # the gaps between far points' pillars
+        return self.settled(solid | torch.from_numpy(closed))
+
+    def settled(self, occupancy: Tensor) -> Tensor:
+        """The closed surface nearest to `occupancy` that stands on the ground and agrees with the picture."""
+        used = (..., slice(self.floor, None))
+        known = (self.seen | self.base)[used]
+        solid = enclosed(occupancy[used] | known) & ~self.air[used] & self.footprint
+        return F.pad(surface(enclosed(attached(solid, known))), (self.floor, 0))
+
+
+def survey(view: DepthMap, size: tuple[int, int] | None, resolution: int, preferred_ground: float) -> Survey:
+    """Place what `view` shows in a grid of `size` windows, by default about four."""
+    camera, depth = view.camera, view.depth
+    known = main_parts((depth > 0) & depth.isfinite()) if depth.isinf().any() else depth > 0
+    if known.sum() < 16:
+        raise SlatworksError(
+            "No ground or buildings were found: the picture is blank, transparent or sky, or its depth is all unknown."
+        )
+    if not camera.orthographic:
+        known &= depth <= FAR * _quantile(depth[known], 0.1)
+    plane = find_ground(depth, known, camera) if view.ground is None else view.ground
+    local = camera.unproject(torch.where(known, depth, 0))
+    sound = known & ~_at_edges(torch.where(known, depth, math.nan), camera)
+    sound = sound if sound.sum() >= 16 else known
+
+    axes = _level_axes(plane[:3])
+    size, turn = _fit_footprint(local[sound] @ axes.T, size)
+    axes = turn @ axes
+    points = local @ axes.T + F.pad(plane[3:], (2, 0))  # x east, y north, z above the ground
+    low, high = _quantile(points[sound], 0.001), _quantile(points[sound], 0.999)
+    below, above = max(-float(_quantile(points[sound][:, 2], 0.005)), 0), max(float(high[2]), 0)
+    least = min(preferred_ground, 2.5)
+    room = [(windows * resolution - 2 * MARGIN) / max(float(high[i] - low[i]), 1e-9) for i, windows in enumerate(size)]
+    scale = min(
+        *room, (resolution - MARGIN - least) / max(above, 1e-9), (resolution - 2 * MARGIN) / (above + below + 1e-9)
+    )
+    ground = min(max(preferred_ground, below * scale), resolution - MARGIN - above * scale)
+    ground = max(math.floor(ground - 0.5 + 1e-6) + 0.5, least)  # the middle of a voxel
+
+    voxel_size = 1 / scale if view.metric else WINDOW_METRES / resolution
+    half = [windows * resolution / 2 * voxel_size for windows in size]
+    frame, units = Frame((-half[0], -ground * voxel_size, half[1]), voxel_size), voxel_size * scale
+    centre = torch.cat([(low + high)[:2] / 2, -plane[3:]]) @ axes  # the world's origin, in the camera's axes
+    pose = torch.eye(4)
+    pose[:3, :3], pose[:3, 3] = axes.T @ GRID_TO_WORLD.T, centre * units
+    fx, fy, cx, cy = camera.intrinsics
+    zoom = 1 / units if camera.orthographic else 1
+    camera = replace(camera, intrinsics=(fx * zoom, fy * zoom, cx, cy), world_to_camera=pose)
+
+    grid = frame.to_grid((local - centre) * units @ pose[:3, :3])
+    shown = known & ((grid >= 0) & (grid < torch.tensor([*size, 1]) * resolution)).all(-1)
+    sound &= shown
+    floor = max(0, math.floor(min(ground - 2, ground - below * scale)))
+    sound &= grid[..., 2] >= floor
+    return Survey(size, resolution, frame, camera, depth * units, shown, sound.nonzero(), grid[sound], ground, floor)
+
+
+def _quantile(values: Tensor, share: float) -> Tensor:
+    return values[:: max(1, len(values) // 200_000)].quantile(share, dim=0)
+
+
+def _at_edges(depth: Tensor, camera: Camera) -> Tensor:
+    """Pixels that hang between a near surface and a far one: their depth jumps both before and after them."""
+    pixel = (1 if camera.orthographic else depth) / camera.intrinsics[0]
+    padded = F.pad(depth, (1, 1, 1, 1), value=math.nan)
+    pairs = (padded[1:-1, :-2], padded[1:-1, 2:]), (padded[:-2, 1:-1], padded[2:, 1:-1])
+    across, down = (torch.minimum((before - depth).abs(), (after - depth).abs()) > 7 * pixel for before, after in pairs)
+    return across | down
+
+
+def _level_axes(up: Tensor) -> Tensor:
+    """Rows: the level direction nearest to the picture's right, the one away from the camera, and up."""
+    right = F.normalize(torch.tensor([1.0, 0, 0]) - up[0] * up, dim=0)
+    return torch.stack([right, torch.linalg.cross(up, right), up])
+
+
+def _fit_footprint(points: Tensor, size: tuple[int, int] | None) -> tuple[tuple[int, int], Tensor]:
+    """The size, and the turn [3, 3] about the vertical, that give the footprint most voxels for their windows."""
+    angles = torch.arange(-90, 90, 0.5).deg2rad()
+    turns = torch.stack([angles.cos(), angles.sin(), -angles.sin(), angles.cos()], 1).view(-1, 2, 2)
+    turned = turns @ points[:: max(1, len(points) // 4000), :2].T
+    low, high = turned.quantile(torch.tensor([0.002, 0.998]), dim=2)
+    sizes = [size] if size else list(SIZES)
+    windows = torch.tensor(sizes)[:, None]
+    scales = (windows / (high - low).clamp(min=1e-9)).amin(2)
+    scales, best = (scales * (1 + 0.03 * (angles == 0) - 0.02 * angles.abs())).max(1)  # north would rather stay ahead
+    height = _quantile(points[:, 2], 0.999) - _quantile(points[:, 2], 0.001)  # which must fit in one window
+    choice = int((scales.clamp(max=1 / height) / windows.prod(2)[:, 0] ** 0.55).argmax())
+    return sizes[choice], torch.block_diag(turns[best[choice]], torch.ones(1, 1))
