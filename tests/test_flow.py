@@ -134,12 +134,19 @@ def test_searches_lower_the_error_and_leave_the_hole_alone(search):
         return float((kept * (result - target)).square().mean())
 
     found, share = {
-        "spectral": lambda: (spectral_search(generate, noise, target, kept, 15, lambda r: -error(r)), 0.2),
+        "spectral": lambda: (spectral_search(generate, noise, target, kept, 40, lambda r: -error(r)), 0.05),
         "direct": lambda: (direct_search(generate, noise, target, kept, 15), 0.9),
         "newton": lambda: (newton_search(generate, noise, target, kept, 4), 0.03),
     }[search]()
     assert error(generate(found)) < share * error(generate(noise))
     assert torch.equal(found[:, 8:], noise[:, 8:])
+
+
+@pytest.mark.parametrize("side", [16, 32])
+def test_the_first_spectral_step_is_the_papers_on_any_grid(side):
+    noise, scores = randn(8, side, 16, 16), iter([0, 1])
+    found = spectral_search(lambda x: x, noise, 0 * noise, torch.tensor(True), 2, lambda _: next(scores))
+    assert (found - noise).square().mean().sqrt() == pytest.approx(5 * (2 / 16**3) ** 0.5, rel=0.02)
 
 
 def test_newton_steps_shrink_when_they_overshoot():

@@ -17,6 +17,7 @@ from training.towns.photograph import TO_WORLD, Photographer, Shot
 from training.towns.pieces import Array
 from training.towns.town import Base, Plan, make_town
 
+View = tuple[Image.Image, np.ndarray, tuple[float, float]]
 PATCHES = 20
 SIDE = 2 * DETAIL * PATCHES  # rendered at twice the resolution of the targets
 
@@ -93,10 +94,10 @@ def _develop(rng: Random, shot: Shot, outdoors: bool, distance: float) -> Image.
     return image
 
 
-def _views(rng: Random) -> list[tuple[Image.Image, Array, tuple[float, float]]]:
+def _views(rng: Random) -> list[View]:
     """Pictures of one town, each with its targets [160, 160, 5] (height, normal, subject), pitch and perspective."""
-    bases: list[Base] = ["endless"] * 6 + ["square"] * 7 + ["round"] * 2 + ["tiles"] * 3 + ["none"]
-    base = rng.choice(bases)
+    bases: dict[Base, int] = {"endless": 6, "square": 7, "round": 2, "tiles": 3, "none": 1}
+    base = rng.choice([name for name, share in bases.items() for _ in range(share)])
     outdoors, alone = base == "endless", base == "none" or (base == "square" and rng.random() < 0.15)
     half = _log_uniform(rng, 80, 240) if outdoors else 14 if alone else _log_uniform(rng, 24, 80)
     depth = half * _log_uniform(rng, 0.015, 0.16)
@@ -105,7 +106,7 @@ def _views(rng: Random) -> list[tuple[Image.Image, Array, tuple[float, float]]]:
     photographer = Photographer(
         make_town(rng, replace(plan, districts=DISTRICTS + (10 if outdoors else 3) * tuple(favourites)))
     )
-    views = []
+    views: list[View] = []
     for _ in range(5 if outdoors else 3):
         pitch = rng.choice([rng.uniform(22, 45)] * (1 if outdoors else 6) + [rng.uniform(35, 90)] * 2)
         pitch = 90 if pitch > 83 else pitch
@@ -134,7 +135,7 @@ def _views(rng: Random) -> list[tuple[Image.Image, Array, tuple[float, float]]]:
 
 
 def picture_shard(rng: Random, encoders: Encoders, count: int) -> dict[str, torch.Tensor]:
-    views = []
+    views: list[View] = []
     while len(views) < count:
         views += _views(rng)
     images, targets, cameras = zip(*views[:count], strict=True)

@@ -45,7 +45,8 @@ def _crop(rng: Random, town: Town, centre: tuple[float, float], voxels: torch.Te
 
 
 def window_shard(rng: Random, encoders: Encoders, count: int) -> dict[str, torch.Tensor]:
-    windows, captions = [], []
+    windows: list[tuple[torch.Tensor, ...]] = []
+    captions = []
     while len(windows) < count:
         plan, centres = _plan(rng)
         town = make_town(rng, plan)

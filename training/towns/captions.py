@@ -6,7 +6,7 @@ from training.towns.buildings import KINDS
 from training.towns.districts import DISTRICTS
 from training.towns.town import Town
 
-SUBJECTS = sorted({name for source in (*KINDS.values(), *DISTRICTS) for name in source.names})
+SUBJECTS = sorted(set().union(*(kind.names for kind in KINDS.values()), *(district.names for district in DISTRICTS)))
 
 
 def _article(phrase: str) -> str:

@@ -67,7 +67,9 @@ DISTRICTS = (
         "flats flats flats domed_hall tower pyramid temple",
         (0.5, 1), (0, 0.05), (SAND,), 0.4, "beige cream cream white", "beige cream teal",
     ),
-    District(("snowy village", "winter town"), "house " * 8 + "church", (0.4, 0.9), (0.1, 0.5), (SNOW,), 0.2, "", "white"),
+    District(
+        ("snowy village", "winter town"), "house " * 8 + "church", (0.4, 0.9), (0.1, 0.5), (SNOW,), 0.2, "", "white"
+    ),
     District(
         ("fantasy village", "fairy-tale village", "castle town"),
         "hut hut house house house tower castle rock",

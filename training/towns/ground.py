@@ -51,7 +51,7 @@ class Ground:
         return True
 
     def _stroke(self, line: list[Point], width: float, colour: Colour, take: bool = True) -> None:
-        for image, fill in [(self._colours, _bytes(colour)), (self._taken, 1)][: 1 + take]:
+        for image, fill in [(self._colours, _bytes(colour)), (self._taken, (1,))][: 1 + take]:
             k = image.width / (2 * self.half)
             pixels = [((x + self.half) * k, (y + self.half) * k) for x, y in line]
             ImageDraw.Draw(image).line(pixels, fill, max(1, round(width * k)), "curve")

@@ -55,7 +55,7 @@ class Photographer:
         depth = (self._planes[faces] - np.einsum("ij,ij->i", normals, origins)).clip(max=0) / approach
         points = origins + depth[:, None] * directions
 
-        def as_map(values: Array) -> Array:
+        def as_map(values: np.ndarray) -> Array:
             full = np.zeros((len(hit), *values.shape[1:]), np.float32)
             full[hit] = values
             return full.reshape(camera.size[1], camera.size[0], *values.shape[1:])

@@ -69,7 +69,7 @@ def over_voxels(
 
     `field_of` takes some windows and their voxels [M, 4], as (place in that batch, x, y, z) within each window.
     """
-    filled = [(index, rows) for index in range(len(windows.origins)) if len(rows := windows.rows(index, voxels))]
+    filled = [(index, held) for index in range(len(windows.origins)) if len(held := windows.rows(index, voxels))]
     taper, weight, parts = windows.weights(voxels.device), torch.zeros(len(voxels), 1, device=voxels.device), []
     for members in batches(len(filled), batch):
         indices, rows = zip(*(filled[member] for member in members), strict=True)

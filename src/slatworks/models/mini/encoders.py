@@ -47,7 +47,7 @@ class Encoders:
         return features.unflatten(1, (pictures.shape[2] // PATCH, -1))
 
     def picture_tokens(self, pictures: Tensor) -> Tensor:
-        """Subjects on black [B, 3, 112, 112] → conditions [B, 4, 384]. DINOv2 all but ignores colour, so it is added."""
+        """Subjects on black [B, 3, 112, 112] → conditions [B, 4, 384]. DINOv2 is nearly blind to colour, so add it."""
         pictures = pictures.to(self.device)
         tokens = norm(self._dino.layernorm(self._layers(pictures)[-1]).float())
         subject = (pictures.amax(1, keepdim=True) > 0.02).float()
