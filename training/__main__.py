@@ -19,12 +19,12 @@ from training.loop import train
 from training.shards import load_shards, make_shards
 from training.towns.captions import SUBJECTS
 
-SHARDS = {"windows": 30, "pictures": 30}
+SHARDS = {"windows": 30, "pictures": 45}
 NETWORKS: dict[str, tuple[Any, Any, str, int]] = {  # class, loss, data, steps
     "solid_decoder": (SolidDecoder, objectives.decoder_loss, "windows", 3000),
     "structure_flow": (StructureFlow, objectives.structure_loss, "windows", 7000),
     "appearance_flow": (AppearanceFlow, objectives.appearance_loss, "windows", 5000),
-    "relief_head": (ReliefHead, objectives.relief_loss, "pictures", 7000),
+    "relief_head": (ReliefHead, objectives.relief_loss, "pictures", 11000),
 }
 
 

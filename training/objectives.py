@@ -102,14 +102,13 @@ def relief_loss(network: ReliefHead, shards: list[Shard], device: torch.device) 
     def loss(rng: Random) -> dict[str, Tensor]:
         batch = _draw(rng, shards, 8)
         features, picture, targets, camera = (
-            torch.stack([shard[key][row] for shard, row in batch]).to(device)
+            torch.stack([shard[key][row].to(device, torch.float32) for shard, row in batch])
             for key in ("features", "picture", "targets", "camera")
         )
         kept = (torch.rand(len(batch), 1, 1, features.shape[-1], device=device) > 0.15) / 0.85
         gain = torch.empty(len(batch), 1, 1, 3, device=device).uniform_(0.7, 1.3)
         colours = picture[..., rng.sample(range(3), 3)] * (gain / 255)
-        relief = network(features.bfloat16() * kept.bfloat16(), torch.cat([colours, picture[..., 3:] / 255], -1))
-        targets = targets.float()
+        relief = network(features * kept, torch.cat([colours, picture[..., 3:] / 255], -1))
         height, normals, subject = targets[..., 0], targets[..., 1:4], targets[..., 4]
 
         def on_subject(values: Tensor) -> Tensor:

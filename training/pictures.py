@@ -1,7 +1,7 @@
 """Training pictures for the geometry head: dioramas, objects and aerial views, in every dress."""
 
 from dataclasses import replace
-from math import cos, exp, hypot, log, radians, sin
+from math import cos, exp, hypot, log, pi, radians, sin
 from random import Random
 
 import numpy as np
@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
 from slatworks.geometry.camera import Camera
 from slatworks.models.mini.encoders import PATCH, Encoders
-from slatworks.nets.mini.relief import DETAIL
+from slatworks.nets.mini.relief import DETAIL, TRAINED_PATCHES
 from training.towns.districts import DISTRICTS
 from training.towns.ground import clouds
 from training.towns.photograph import TO_WORLD, Photographer, Shot
@@ -18,8 +18,7 @@ from training.towns.pieces import Array
 from training.towns.town import Base, Plan, make_town
 
 View = tuple[Image.Image, np.ndarray, tuple[float, float]]
-PATCHES = 20
-SIDE = 2 * DETAIL * PATCHES  # rendered at twice the resolution of the targets
+SIDE = 2 * DETAIL * TRAINED_PATCHES  # rendered at twice the resolution of the targets
 
 
 def _log_uniform(rng: Random, low: float, high: float) -> float:
@@ -72,6 +71,14 @@ def _backdrop(rng: Random) -> Image.Image:
     return image
 
 
+def _ragged(rng: Random) -> np.ndarray:
+    turns = sorted(rng.uniform(0, 2 * pi) for _ in range(rng.randint(6, 30)))
+    outline = [(SIDE * (0.5 + r * cos(a)), SIDE * (0.5 + r * sin(a))) for a in turns for r in [rng.uniform(0.4, 0.6)]]
+    mask = Image.new("1", (SIDE, SIDE))
+    ImageDraw.Draw(mask).polygon([*outline, outline[0]], 1)
+    return np.asarray(mask) | (np.hypot(*np.indices((SIDE, SIDE)) - SIDE / 2) < SIDE / 4)
+
+
 def _develop(rng: Random, shot: Shot, outdoors: bool, distance: float) -> Image.Image:
     """RGBA at the encoder's size. A cut-out is black where it is transparent."""
     colours, hit = shot.colours, shot.hit[..., None]
@@ -88,7 +95,7 @@ def _develop(rng: Random, shot: Shot, outdoors: bool, distance: float) -> Image.
     cut_out = not outdoors and rng.random() < 0.6
     if not outdoors:
         image = Image.composite(image, Image.new("RGB", image.size) if cut_out else _backdrop(rng), mask)
-    size = (PATCH * PATCHES,) * 2
+    size = (PATCH * TRAINED_PATCHES,) * 2
     image = image.resize(size, Image.Resampling.BICUBIC)
     image.putalpha(mask.resize(size, Image.Resampling.BILINEAR) if cut_out else 255)
     return image
@@ -96,12 +103,20 @@ def _develop(rng: Random, shot: Shot, outdoors: bool, distance: float) -> Image.
 
 def _views(rng: Random) -> list[View]:
     """Pictures of one town, each with its targets [160, 160, 5] (height, normal, subject), pitch and perspective."""
-    bases: dict[Base, int] = {"endless": 6, "square": 7, "round": 2, "tiles": 3, "none": 1}
+    bases: dict[Base, int] = {"endless": 8, "square": 7, "round": 2, "tiles": 3, "none": 1}
     base = rng.choice([name for name, share in bases.items() for _ in range(share)])
     outdoors, alone = base == "endless", base == "none" or (base == "square" and rng.random() < 0.15)
     half = _log_uniform(rng, 80, 240) if outdoors else 14 if alone else _log_uniform(rng, 24, 80)
     depth = half * _log_uniform(rng, 0.015, 0.16)
-    plan = Plan(half, 1.3, base, rng.random() < 0.15, alone, ceiling=min(70, 2.4 * half), base_depth=depth)
+    plan = Plan(
+        half,
+        0.85 if outdoors and rng.random() < 0.35 else 1.3,
+        base,
+        rng.random() < 0.15,
+        alone,
+        ceiling=min(70, 2.4 * half),
+        base_depth=depth,
+    )
     favourites = [d for d in DISTRICTS if (d.fields if outdoors else d.density[1] > 0.85)]
     photographer = Photographer(
         make_town(rng, replace(plan, districts=DISTRICTS + (10 if outdoors else 3) * tuple(favourites)))
@@ -123,13 +138,15 @@ def _views(rng: Random) -> list[View]:
             )
             perspective = 0 if camera.orthographic else SIDE / hypot(1, 1) / camera.intrinsics[0]
         shot = photographer.shoot(rng, camera)
+        if mosaic := outdoors and pitch > 70 and rng.random() < 0.4:  # a map with a ragged edge
+            shot = replace(shot, hit=shot.hit & _ragged(rng))
         magnification = camera.intrinsics[1] / (1 if camera.orthographic else np.maximum(shot.depth, 1))
-        heights = shot.points[..., 2:] * np.asarray(magnification)[..., None] * PATCHES / SIDE
+        heights = shot.points[..., 2:] * np.asarray(magnification)[..., None] * TRAINED_PATCHES / SIDE
         right, down, forward = camera.world_to_camera[:3, :3].numpy() @ TO_WORLD
         level = forward * cos(radians(pitch)) - down * sin(radians(pitch))
         normals = shot.normals @ np.stack([right, level, [0, 0, 1]], 1)
         targets = np.concatenate([heights, normals, shot.hit[..., None]], -1)[::2, ::2]
-        image = _develop(rng, shot, outdoors, float(np.median(shot.depth[shot.hit])))
+        image = _develop(rng, shot, outdoors and not mosaic, float(np.median(shot.depth[shot.hit])))
         views.append((image, targets, (radians(pitch), perspective)))
     return views
 

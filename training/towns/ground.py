@@ -8,11 +8,10 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from training.towns.districts import District
-from training.towns.palette import ASPHALT, EARTH, GRASS, LEAF, PAVING, SAND, WATER, vary
+from training.towns.palette import ASPHALT, EARTH, GRASS, LEAF, PAVING, SAND, STUBBLE, WATER, vary
 from training.towns.pieces import Array, Colour
 
 Point = tuple[float, float]
-TEXTURE = 512
 
 
 def clouds(rng: Random, cells: int, size: int) -> Array:
@@ -25,15 +24,15 @@ class Ground:
     """The square from −`half` to `half`. Maps are indexed [y, x]."""
 
     def __init__(self, rng: Random, district: District, half: float, scale: float, angle: float, wear: float) -> None:
-        self.half, self._rng = half, rng
+        self.half, self._rng, texels = half, rng, 512 if half < 100 else 1024
         self.kerbs: list[tuple[float, float, float, float]] = []  # x, y, heading and half-width along the roads
-        self._colours = Image.new("RGB", (TEXTURE, TEXTURE), _bytes(vary(rng, rng.choice(district.grounds), 0.13)))
+        self._colours = Image.new("RGB", (texels, texels), _bytes(vary(rng, rng.choice(district.grounds), 0.13)))
         self._taken = Image.new("1", (int(2 * half), int(2 * half)))
         self._patches(district, scale, angle)
         self._roads(district, scale, angle)
         if rng.random() < district.water:
             self._water(scale, wide=district.water == 1)
-        mottling = sum(clouds(rng, cells, TEXTURE) for cells in (6, 24, 90, 256))
+        mottling = sum(clouds(rng, cells, texels) for cells in (6, 24, 90, 256))
         self.texture = np.asarray(self._colours, np.float32) / 255 * (1 + 0.35 * wear * np.asarray(mottling))[..., None]
         self.taken = np.array(self._taken)
 
@@ -74,8 +73,16 @@ class Ground:
             (x, y), length = self._spot(), rng.uniform(5, 45 if farmed else 14) * scale
             heading = angle + rng.choice([0, pi / 2]) + farmed * rng.gauss(0, 0.1)
             ends = [(x + sign * length * cos(heading), y + sign * length * sin(heading)) for sign in (-1, 1)]
-            colour = rng.choice([GRASS, GRASS, EARTH, SAND, LEAF] if farmed else [*district.grounds, GRASS, PAVING])
-            self._stroke(ends, rng.uniform(6, 24) * scale, vary(rng, colour, 0.12), take=False)
+            colour = rng.choice(
+                [GRASS, GRASS, EARTH, STUBBLE, SAND, LEAF] if farmed else [*district.grounds, GRASS, PAVING]
+            )
+            width, colour = rng.uniform(6, 40 if farmed else 24) * scale, vary(rng, colour, 0.12)
+            self._stroke(ends, width, colour, take=farmed and rng.random() < 0.2)
+            if farmed and rng.random() < 0.6:  # furrows, which look much like a roof's tiles
+                spacing, contrast = rng.uniform(1, 4) * scale, rng.uniform(0.02, 0.1)
+                for aside in np.arange(-width / 2, width / 2, spacing):
+                    furrow = [(ex - aside * sin(heading), ey + aside * cos(heading)) for ex, ey in ends]
+                    self._stroke(furrow, spacing / 2, vary(rng, colour, contrast), take=False)
 
     def _roads(self, district: District, scale: float, angle: float) -> None:
         rng = self._rng

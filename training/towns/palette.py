@@ -23,6 +23,7 @@ COLOURS: dict[str, Colour] = {
 GRASS: Colour = (0.36, 0.52, 0.22)
 LEAF: Colour = (0.22, 0.42, 0.17)
 EARTH: Colour = (0.55, 0.45, 0.32)
+STUBBLE: Colour = (0.6, 0.55, 0.46)
 SAND: Colour = (0.84, 0.72, 0.5)
 PAVING: Colour = (0.62, 0.61, 0.6)
 ASPHALT: Colour = (0.27, 0.27, 0.29)

@@ -155,7 +155,7 @@ class _Planner:
         if self.plan.landmark:  # nothing may outshine it
             names = [name for name in names if KINDS[name].h[1] * KINDS[name].peak < 27] or ["house"]
         wooded, settled = clouds(rng, 4 + int(area**0.5 / 40), 64), clouds(rng, 4, 64)
-        rural = rng.uniform(-1, 0.6) if district.fields and area > 130**2 else -9
+        rural = rng.uniform(-1, 0.9) if district.fields and area > 130**2 else -9
 
         def at(noise: np.ndarray, x: float, y: float) -> float:
             return noise[int((y / self.plan.half + 1) * 31.9), int((x / self.plan.half + 1) * 31.9)]
@@ -170,12 +170,13 @@ class _Planner:
                 turn = rng.choice([0, pi / 2]) + (rng.gauss(0, 0.4) if district.gridded < 0.3 else 0)
                 self.build(rng.choice(names), x, y, self.angle + turn, room=self.rng.choice([0.9, 1.1]))
         share, species = rng.uniform(*district.trees), rng.choice(["tree", "tree tree pine", "pine"]).split()
-        edge = np.quantile(wooded, 1 - share)
+        edge, crowding = np.quantile(wooded, 1 - share), rng.choice([0.15, 0.45])
         for x, y in (self.spot() for _ in range(int(area / 28))):
             if at(wooded, x, y) > edge or rng.random() < share * 0.15:
-                self.build(rng.choice(species), x, y, 0, room=0.45)
+                self.build(rng.choice(species), x, y, 0, room=crowding)
         for x, y in (self.spot() for _ in range(int(area * self.detail / 60))):
-            self.build(rng.choice(["bush"] * 5 + ["crate", "crate", "rock", "wall", "lamp"]), x, y, self.angle)
+            if at(settled, x, y) > rural:
+                self.build(rng.choice(["bush"] * 5 + ["crate", "crate", "rock", "wall", "lamp"]), x, y, self.angle)
 
 
 def make_town(rng: Random, plan: Plan) -> Town:

@@ -16,12 +16,15 @@ def pinned(target: Tensor, kept: Tensor) -> Correction:
     return lambda x, velocity, t: torch.where(kept, (x - target) / t, velocity)
 
 
-def descend(loss: Loss, start: Tensor, iterations: int, rate: float, epsilon: float = 1e-8) -> Tensor:
-    """Adam from a fresh state. Gradients well under `epsilon` move nothing."""
+def descend(
+    loss: Loss, start: Tensor, iterations: int, rate: float, epsilon: float = 1e-8, settle: bool = False
+) -> Tensor:
+    """Adam from a fresh state. Gradients well under `epsilon` move nothing; with `settle` the rate falls to 0."""
     value = start.detach().clone().requires_grad_()
-    adam = torch.optim.Adam([value], rate, eps=epsilon)
+    adam = torch.optim.Adam([value], rate, (0.5 if settle else 0.9, 0.999), epsilon)
     with torch.enable_grad():
-        for _ in range(iterations):
+        for done in range(iterations):
+            adam.param_groups[0]["lr"] = rate * (1 - settle * done / iterations)
             if (error := loss(value)) is None:
                 break
             (value.grad,) = torch.autograd.grad(error, value)

@@ -37,7 +37,8 @@ class Preset:
         1e-8  # Adam's ε, per pixel: a voxel with less gradient than this is hardly seen, and hardly moves
     )
     colours_only: bool = False  # rasterise once a step, and take no gradient through the splats' shapes
-    sketch_steps: int = 0  # fit a run of this many steps first, and pin what the picture shows of it
+    sketch_steps: int = 0  # first make a run of this many steps, and paint it from the picture
+    t_sketch: float = 1.0  # the time to which that sketch is noised, and from which the real run starts
     lift: bool = False  # `generate` places the first picture's depth, as `scene` does
 
     # Edits

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from slatworks.errors import SlatworksError
-from slatworks.flow.corrections import descend, pinned, pulled
+from slatworks.flow.corrections import descend, pulled
 from slatworks.flow.guidance import in_turn
 from slatworks.flow.sampler import sample
 from slatworks.flow.schedule import add_noise
@@ -82,7 +82,7 @@ def lift(
     crops, whole = window_conditions(job, windows, working[..., :3] / 255, site.pixels, site.points)
     turns = [crops, *([other] * len(crops) for other in others)]
     voxels = require_voxels(_structure(job, site, windows, turns, whole).nonzero())
-    latents = _appearance(job, site, windows, turns, voxels, PictureFit(job, site, working, voxels))
+    latents = _appearance(job, windows, turns, voxels, PictureFit(job, site, working, voxels))
     asset = job.asset(voxels, latents, site.size, site.frame, task="scene", ground=site.ground)
     return replace(asset, picture=picture, camera=site.camera.resized(shape))
 
@@ -107,20 +107,13 @@ def _structure(job: Job, site: Survey, windows: Windows, turns: list[list[Condit
     return occupancy
 
 
-def _appearance(
-    job: Job, site: Survey, windows: Windows, turns: list[list[Condition]], voxels: Tensor, fit: PictureFit
-) -> Tensor:
+def _appearance(job: Job, windows: Windows, turns: list[list[Condition]], voxels: Tensor, fit: PictureFit) -> Tensor:
     preset, sampling = job.preset, job.sampling("appearance", "picture")
-    noise = job.noise(len(voxels), CHANNELS)
-    with job.tracker.stage("appearance", preset.sketch_steps + sampling.steps) as tick:
+    x, times = job.noise(len(voxels), CHANNELS), sampling.times(preset.t_sketch)
+    correction = pulled(lambda clean, t: fit(clean, preset.render_rate * t), preset.render_below)
+    with job.tracker.stage("appearance", preset.sketch_steps + len(times) - 1) as tick:
         field = in_turn([job.appearance_field(windows, voxels, conditions, sampling) for conditions in turns])
-        if preset.sketch_steps:  # hidden sides take their colours from the seen ones, which must so be known first
-            sketch = sample(field, noise, replace(sampling, steps=preset.sketch_steps).times(), tick=tick)
-            sketch = fit(sketch, preset.render_rate)
-            correction = pinned(sketch, fit.visibility(sketch) > 0.5)
-        else:
-            correction = pulled(lambda clean, t: fit(clean, preset.render_rate * t), preset.render_below)
-        result = sample(field, noise, sampling.times(), correction, tick)
-        if preset.sketch_steps:
-            result = fit(result, preset.render_rate / 3)
-    return job.latents(result, "picture")
+        if preset.sketch_steps:  # colours are settled in the first steps, before any correction can reach them
+            sketch = sample(field, x, replace(sampling, steps=preset.sketch_steps).times(), tick=tick)
+            x = add_noise(fit.painted(sketch), job.noise(*x.shape), preset.t_sketch)
+        return job.latents(sample(field, x, times, correction, tick), "picture")

@@ -2,57 +2,129 @@
 
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy import sparse
+from scipy.sparse.linalg import splu
 from torch import Tensor
 
 from slatworks.geometry.camera import Camera, DepthMap
 from slatworks.geometry.subject import resized
 from slatworks.models.mini.encoders import PATCH, Encoders
-from slatworks.nets.mini.relief import DETAIL, Relief, ReliefHead
+from slatworks.nets.mini.relief import DETAIL, TRAINED_PATCHES, Relief, ReliefHead
 
-PATCHES = 24  # along the side of a square picture
-ORTHOGRAPHIC_BELOW = 0.2  # the tangent of half the diagonal field of view
+PATCHES = 28  # along the side of a square picture, for the maps
+ORTHOGRAPHIC_BELOW = {False: 0.2, True: 0.5}  # of the head's perspective, by whether the subject stands on a backdrop
+FARTHEST = 30.0  # times the camera's height
 
 
 def estimate_depth(
     encoders: Encoders, head: ReliefHead, picture: Tensor, fov: float | None, orthographic: bool | None
 ) -> DepthMap:
-    rows, columns = picture.shape[:2]
-    relief = _look(encoders, head, picture)
-    pitch, perspective = min(max(float(relief.pitch.mean()), 0.2), math.pi / 2), float(relief.perspective.mean())
+    """The head looks four times: for the camera at the size that it was trained on, then closer, each also mirrored."""
+    size = picture.shape[1], picture.shape[0]
+    overview, relief = _look(encoders, head, picture, TRAINED_PATCHES), _look(encoders, head, picture, PATCHES)
+    rows, columns = relief.choice.shape[1:]
+    alpha = resized(picture, (columns, rows))[..., 3]
+    is_cut_out = (alpha < 128).float().mean() > 0.02
+    subject = alpha >= 128 if is_cut_out else _merged(relief.subject) > 0
+    heights = _merged(relief.height) * DETAIL * (size[0] * size[1] / columns / rows) ** 0.5  # in the picture's pixels
+
+    pitch, perspective = min(max(float(overview.pitch.mean()), 0.2), math.pi / 2), float(overview.perspective.mean())
     if orthographic is None:
-        orthographic = fov is None and perspective < ORTHOGRAPHIC_BELOW
+        on_backdrop = bool(subject[[0, -1]].float().mean() < 0.25)
+        orthographic = fov is None and perspective < ORTHOGRAPHIC_BELOW[on_backdrop]
     if orthographic:
-        camera = Camera((1, 1, columns / 2, rows / 2), (columns, rows), orthographic=True)
+        camera = Camera((1, 1, size[0] / 2, size[1] / 2), size, orthographic=True)
     else:
-        tangent = min(max(perspective, ORTHOGRAPHIC_BELOW), 1.2) * columns / math.hypot(rows, columns)
-        camera = Camera.from_fov(fov or math.degrees(2 * math.atan(tangent)), (columns, rows))
+        tangent = min(max(perspective, 0.2), 1.2) * size[0] / math.hypot(*size)
+        camera = Camera.from_fov(fov or math.degrees(2 * math.atan(tangent)), size)
 
-    def enlarged(values: Tensor) -> Tensor:
-        return F.interpolate(values[None].cpu(), (rows, columns), mode="bilinear")[0]
-
-    patch = rows * DETAIL / relief.choice.shape[1]  # in the picture's pixels
-    heights = enlarged(relief.height)[0] * patch
     up = torch.tensor([0, -math.cos(pitch), -math.sin(pitch)])
-    origins, directions = camera.rays()
-    if orthographic:
-        eye = 4.0 * (rows + columns)  # the camera's height, well above everything
-        depth = (eye + origins @ up - heights) / math.sin(pitch)
-    else:
-        eye = 1.0
-        depth = eye / (heights / camera.intrinsics[1] - directions @ up).clamp(min=0)
-    is_cut_out = (picture[..., 3] < 128).float().mean() > 0.02
-    subject = picture[..., 3] >= 128 if is_cut_out else enlarged(relief.subject)[0] > 0
-    return DepthMap(torch.where(subject, depth, math.inf), camera, False, F.pad(up, (0, 1), value=eye))
+    small = camera.resized((columns, rows))
+    origins, directions = small.rays()
+    eye = 4.0 * sum(size) if orthographic else 1.0  # the camera's height
+
+    def depth_at(height: Tensor) -> Tensor:
+        if orthographic:
+            return (eye + origins @ up - height) / math.sin(pitch)
+        return (eye / (height / camera.intrinsics[1] - directions @ up).clamp(min=1 / FARTHEST)).log()
+
+    normals = _squared_up(torch.stack([_merged(relief.normals[..., i], odd=i == 0) for i in range(3)], -1))
+    ground = (normals[..., 2] > 0.9) & (heights.abs() < 0.008 * max(size))
+    normals = normals @ torch.stack([torch.tensor([1.0, 0, 0]), torch.linalg.cross(up, torch.tensor([1.0, 0, 0])), up])
+    level = _integrated(depth_at(heights * ~ground), normals, directions, small, subject, ground)
+    depth = _enlarged(level, subject, 6 / small.intrinsics[0], size)
+    depth = depth if orthographic else depth.exp()
+    shown = picture[..., 3] >= 128 if is_cut_out else _smoothly(subject.float(), size) > 0.5
+    return DepthMap(torch.where(shown, depth, math.inf), camera, False, F.pad(up, (0, 1), value=eye))
 
 
-def _look(encoders: Encoders, head: ReliefHead, picture: Tensor) -> Relief:
+def _look(encoders: Encoders, head: ReliefHead, picture: Tensor, patches: int) -> Relief:
+    """The head's answers for the picture and for its mirror image."""
     aspect = min(max(picture.shape[1] / picture.shape[0], 1 / 8), 8) ** 0.5
-    across, down = 2 * round(PATCHES * aspect / 2), 2 * round(PATCHES / aspect / 2)
+    across, down = 2 * round(patches * aspect / 2), 2 * round(patches / aspect / 2)
 
     def on_black(side: int) -> Tensor:
-        pixels = resized(picture, (across * side, down * side)).to(encoders.device)[None] / 255
-        return torch.cat([pixels[..., :3] * pixels[..., 3:], pixels[..., 3:]], -1)
+        pixels = resized(picture, (across * side, down * side)).to(encoders.device) / 255
+        pixels = torch.cat([pixels[..., :3] * pixels[..., 3:], pixels[..., 3:]], -1)
+        return torch.stack([pixels, pixels.flip(1)])
 
     return head(encoders.patch_features(on_black(PATCH)[..., :3].permute(0, 3, 1, 2)), on_black(DETAIL))
+
+
+def _merged(maps: Tensor, odd: bool = False) -> Tensor:
+    """The mean of a map and its mirrored twin, whose sign is the other if the quantity is `odd`."""
+    return (maps[0] + (-1 if odd else 1) * maps[1].flip(1)).cpu() / 2
+
+
+def _squared_up(normals: Tensor) -> Tensor:
+    """What is nearly a wall is a wall, and what is nearly level is level."""
+    rise = F.normalize(normals, dim=-1)[..., 2:].clamp(-1, 1).asin()
+    rise = ((rise - 0.25) * 1.55).clamp(0, math.pi / 2)
+    return torch.cat([F.normalize(normals[..., :2], dim=-1) * rise.cos(), rise.sin()], -1)
+
+
+def _integrated(
+    level: Tensor, normals: Tensor, directions: Tensor, camera: Camera, subject: Tensor, ground: Tensor
+) -> Tensor:
+    """`level` [H, W], which is depth or for a perspective camera its log, made to slope as the normals say.
+
+    Normals are sharp where heights are vague, and heights are right in the large where normals drift. This is least
+    squares on both, reweighted so that it lets go at occluding edges.
+    """
+    index, facing = torch.arange(level.numel()).view_as(level), (normals * directions).sum(-1)
+    unit = camera.intrinsics[0]  # pixels per unit of `level`
+    terms, wanted = [], []
+    for axis in (0, 1):
+        first, second = (index.narrow(axis, start, index.shape[axis] - 1).flatten() for start in (0, 1))
+        joined = subject.flatten()[first] & subject.flatten()[second]
+        first, second = first[joined], second[joined]
+        slope, across = (
+            (part.flatten()[first] + part.flatten()[second]) / 2 for part in (facing, normals[..., 1 - axis])
+        )
+        rows, shape = np.tile(np.arange(len(first)), 2), (len(first), level.numel())
+        terms.append(sparse.csr_array((torch.cat([-slope, slope]), (rows, torch.cat([first, second]))), shape, float))
+        wanted.append(-across.numpy() * unit / camera.intrinsics[1 - axis])
+    steps, wanted_steps = sparse.vstack(terms), np.concatenate(wanted)
+    start = solution = level.flatten().double().numpy() * unit
+    trust = np.where(ground.flatten(), 1.0, 0.004)
+    for tolerance in (2.0, 0.8, 0.5):
+        weighted = steps.T @ sparse.diags_array(1 / (1 + ((steps @ solution - wanted_steps) / tolerance) ** 2) ** 2)
+        system = (weighted @ steps + sparse.diags_array(trust)).tocsc()
+        solution = splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0).solve(weighted @ wanted_steps + trust * start)
+    return torch.from_numpy(solution / unit).float().view_as(level)
+
+
+def _smoothly(values: Tensor, size: tuple[int, int]) -> Tensor:
+    return F.interpolate(values[None, None], size[::-1], mode="bilinear")[0, 0]
+
+
+def _enlarged(level: Tensor, subject: Tensor, step: float, size: tuple[int, int]) -> Tensor:
+    """Smoothly within a surface, but never across an edge higher than `step`."""
+    rim = -F.max_pool2d(-level.where(subject, math.inf)[None], 5, 1, 2)[0]
+    level = level.where(subject | rim.isinf(), rim)  # the outline is finer than this map
+    edge = F.max_pool2d(torch.stack([level, -level]), 3, 1, 1).sum(0) > 2 * step
+    nearest, at_edge = F.interpolate(torch.stack([level, edge])[None], size[::-1], mode="nearest-exact")[0]
+    return torch.where(at_edge > 0, nearest, _smoothly(level, size))

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from slatworks.nets.mini.layers import Conv, ConvBlock, UNet, doubled, halved, norm, zeroed
 
 TAPS = (3, 7, 12)  # the DINOv2 blocks whose outputs it reads
+TRAINED_PATCHES = 20  # along each side of a training picture
 DETAIL = 8  # output pixels along a patch's side
 
 
