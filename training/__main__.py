@@ -17,12 +17,12 @@ from slatworks.nets.mini.structure import SolidDecoder, StructureFlow
 from training import objectives
 from training.loop import train
 from training.shards import load_shards, make_shards
-from training.towns.captions import SUBJECTS
+from training.towns.captions import OTHER_SUBJECTS, SUBJECTS, with_article
 
 SHARDS = {"windows": 30, "pictures": 45}
 NETWORKS: dict[str, tuple[Any, Any, str, int]] = {  # class, loss, data, steps
     "solid_decoder": (SolidDecoder, objectives.decoder_loss, "windows", 3000),
-    "structure_flow": (StructureFlow, objectives.structure_loss, "windows", 7000),
+    "structure_flow": (StructureFlow, objectives.structure_loss, "windows", 9000),
     "appearance_flow": (AppearanceFlow, objectives.appearance_loss, "windows", 5000),
     "relief_head": (ReliefHead, objectives.relief_loss, "pictures", 11000),
 }
@@ -37,8 +37,9 @@ def pack(folder: Path, output: Path) -> None:
             save_file(
                 {key: value.half().contiguous() for key, value in weights.items()}, output / f"{name}.safetensors"
             )
-    subjects = Encoders(torch.device("cpu")).text_tokens([f"a {subject}" for subject in SUBJECTS])[:, -1]
-    save_file({"subjects": subjects.half().contiguous()}, output / "subjects.safetensors")
+    encoders, subjects = Encoders(torch.device("cpu")), {"known": SUBJECTS, "other": OTHER_SUBJECTS}
+    embedded = {key: encoders.text_tokens([*map(with_article, names)])[:, -1].half() for key, names in subjects.items()}
+    save_file(embedded, output / "subjects.safetensors")
     (output / "mini.json").write_text(json.dumps({"latent_space": LATENT_SPACE}) + "\n")
 
 

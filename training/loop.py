@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from slatworks.models.devices import fast_dtype
 
+SAVE_SECONDS = 60
+
 Loss = Callable[[Random], dict[str, Tensor]]
 """Draws a batch and gives the named terms whose sum is minimised."""
 
@@ -56,7 +58,7 @@ def train(name: str, network: nn.Module, loss: Loss, steps: int, folder: Path, r
                 size = 0.2 * max(update.shape) ** 0.5  # as large as AdamW's steps
                 parameter.mul_(1 - 0.05 * now).sub_(_orthogonalised(update).reshape(parameter.shape), alpha=now * size)
         history.append(torch.stack(list(terms.values())).detach())
-        if time.monotonic() - saved_at > 60 or step + 1 == steps:
+        if time.monotonic() - saved_at >= SAVE_SECONDS or step + 1 == steps:
             state = {"network": network.state_dict(), "adam": adam.state_dict(), "momenta": momenta, "step": step + 1}
             torch.save(state, path.with_suffix(".part"))
             path.with_suffix(".part").replace(path)

@@ -10,7 +10,7 @@ from torch import Tensor
 from slatworks.nets.mini.appearance import DEVIATION, MEAN, AppearanceFlow, Layout
 from slatworks.nets.mini.layers import TOKENS
 from slatworks.nets.mini.relief import ReliefHead
-from slatworks.nets.mini.structure import SolidDecoder, StructureFlow, encode_solid
+from slatworks.nets.mini.structure import FULL, SolidDecoder, StructureFlow, encode_solid
 from training.loop import Loss
 from training.shards import SHARD_SIZE, Shard
 
@@ -35,7 +35,7 @@ def _solids(rng: Random, batch: list[tuple[Shard, int]]) -> Tensor:
         solid = shard["solid"][row].numpy()
         solid = solid[:: rng.choice([1, -1]), :: rng.choice([1, -1])]
         columns = np.ascontiguousarray(solid.swapaxes(0, 1) if rng.random() < 0.5 else solid).view(">u8")
-        if rng.random() < 0.3:  # a column is one integer, with z = 0 in its top bit
+        if rng.random() < 0.15:  # a column is one integer, with z = 0 in its top bit
             lift = np.uint64(rng.randint(1, 8))
             columns = columns >> lift | (columns >> np.uint64(63)) * ~(~np.uint64(0) >> lift)
         packed.append(columns.astype(">u8").view(np.uint8))
@@ -66,13 +66,15 @@ def decoder_loss(network: SolidDecoder, shards: list[Shard], device: torch.devic
 
 def structure_loss(network: StructureFlow, shards: list[Shard], device: torch.device) -> Loss:
     def loss(rng: Random) -> dict[str, Tensor]:
-        batch = _draw(rng, shards, 24)
+        batch = _draw(rng, shards, 32)
         clean = encode_solid(_solids(rng, batch).to(device))
         tokens = torch.stack([_condition(rng, *sample) for sample in batch]).to(device)
-        t = _times(len(batch), 1.0, device)
+        t = _times(len(batch), 1.2, device)
         time = t.view(-1, 1, 1, 1, 1)
         x = torch.lerp(clean, torch.randn_like(clean), time)
-        return {"flow": 10 * _flow_error(network(x, t, tokens), clean, time)}
+        # Like the squared error, cross-entropy is least at the expected latent, which is what a flow must predict.
+        error = F.binary_cross_entropy_with_logits(network.logits(x, t, tokens), clean / FULL, 1 / time.clamp(min=0.5))
+        return {"flow": 10 * error}
 
     return loss
 

@@ -1,5 +1,6 @@
 """Training windows for the flows: a solid, its latents, a picture and captions."""
 
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -19,17 +20,17 @@ CAPTIONS = 3
 
 def _plan(rng: Random) -> tuple[Plan, list[tuple[float, float]]]:
     """A town to make, and the centres of the windows to cut from it."""
-    scale, sort = rng.choice([rng.uniform(0.5, 1), rng.uniform(0.9, 1.5), rng.uniform(1.1, 1.9)]), rng.random()
+    scale, sort = rng.choice([rng.uniform(0.6, 1.2), rng.uniform(0.9, 1.5), rng.uniform(1.1, 1.9)]), rng.random()
     slabs: list[Base] = ["square", "square", "round", "tiles"]
     if sort < 0.12:
         return Plan(rng.uniform(26, 31), 1, rng.choice(["none", "none", "square"]), alone=True), [(0, 0)]
-    if sort < 0.68:  # a landmark, near the centre as it is in an edit
+    if sort < 0.66:  # a landmark, near the centre as it is in an edit
         whole = rng.random() < 0.15
         plan = Plan(rng.uniform(27, 32) if whole else 42, min(scale, 1.5), "square" if whole else "endless", True)
         return plan, [(0, 0) if whole else (rng.gauss(0, 1), rng.gauss(0, 1))]
     if sort < 0.76:
         return Plan(rng.uniform(26, 32), scale, rng.choice(slabs)), [(0, 0)]
-    plan = Plan(rng.uniform(45, 64), scale, rng.choice(["endless", *slabs]))
+    plan = Plan(rng.uniform(45, 64), scale, rng.choice(slabs) if rng.random() < 0.5 else "endless")
     return plan, [(rng.uniform(-32, 32), rng.uniform(-32, 32)) for _ in range(3)]
 
 
@@ -49,7 +50,7 @@ def window_shard(rng: Random, encoders: Encoders, count: int) -> dict[str, torch
     captions = []
     while len(windows) < count:
         plan, centres = _plan(rng)
-        town = make_town(rng, plan)
+        town = make_town(rng, replace(plan, tidy=rng.random() < 0.85))
         for centre in centres[: count - len(windows)]:
             solid, voxels, latents = voxelise(rng, town, centre)
             if len(voxels) > 200:

@@ -7,14 +7,19 @@ from training.towns.districts import DISTRICTS
 from training.towns.town import Town
 
 SUBJECTS = sorted(set().union(*(kind.names for kind in KINDS.values()), *(district.names for district in DISTRICTS)))
+OTHER_SUBJECTS = (  # what people ask of a 3D generator that this one never makes
+    "chair, table, sofa, bed, lamp, piece of furniture, animal, bird, fish, monster, person, face, character, robot, "
+    "toy, car, truck, aircraft, spacecraft, ship, bicycle, weapon, tool, machine, gadget, musical instrument, meal, "
+    "fruit, cake, cup, bottle, vase, chest, book, hat, shoe, jewel, flower"
+).split(", ")
 
 
-def _article(phrase: str) -> str:
+def with_article(phrase: str) -> str:
     return f"{'an' if phrase[0] in 'aeiou' else 'a'} {phrase}"
 
 
 def caption(rng: Random, town: Town) -> str:
-    place = _article(rng.choice(town.district.names)) if town.district else None
+    place = with_article(rng.choice(town.district.names)) if town.district else None
     if landmark := town.landmark:
         words = []
         if landmark.stature > 0.6 and rng.random() < 0.8:
@@ -23,9 +28,9 @@ def caption(rng: Random, town: Town) -> str:
             words.append(rng.choice(["low", "small", "short", "little"]))
         if landmark.kind.names[0] not in ("tree", "pine tree", "rock") and rng.random() < 0.65:
             words.append(landmark.wall)
-        text = _article(" ".join([*words, rng.choice(landmark.kind.names)]))
+        text = with_article(" ".join([*words, rng.choice(landmark.kind.names)]))
         if landmark.kind.roofed and rng.random() < 0.4:
-            text += f" with {_article(landmark.roof)} roof"
+            text += f" with {with_article(landmark.roof)} roof"
         if rng.random() < 0.25:
             text += f" in {place}" if place else rng.choice([" on its own", ", a single object"])
     else:

@@ -47,6 +47,9 @@ class Plan:
     alone: bool = False
     ceiling: float = 60.0
     base_depth: float = 4.0
+    tidy: bool = (
+        False  # all square to the axes and sparing of ornament, which a small network can learn to draw sharply
+    )
     districts: tuple[District, ...] = DISTRICTS[:7] * 2 + DISTRICTS
 
 
@@ -56,6 +59,8 @@ class _Planner:
         self.district = rng.choice(plan.districts)
         self.angle = 0.0 if rng.random() < (0.3 if plan.base == "endless" else 0.85) else rng.uniform(0, pi)
         self.wear, self.detail = rng.choice([0.02, 0.08, 0.14, 0.22]), rng.random() * min(1, plan.scale)
+        if plan.tidy:
+            self.angle, self.detail = 0.0, self.detail * 0.25
         self.ground = Ground(rng, self.district, plan.half, plan.scale, self.angle, self.wear)
         self.walls = rng.choices(self.district.walls.split() or list(COLOURS), k=rng.choice([1, 2, 6]))
         self.roofs = rng.choices(self.district.roofs.split(), k=rng.choice([1, 2, 5]))
@@ -112,6 +117,7 @@ class _Planner:
     def build(self, name: str, x: float, y: float, angle: float, setback: float | None = None, room: float = 1) -> None:
         """Build at (x, y), or `setback` from it, if `room` times the footprint is free."""
         rng, kind, scale = self.rng, KINDS[name], self.plan.scale
+        angle = round(angle / (pi / 2)) * pi / 2 if self.plan.tidy else angle
         half_x, height = rng.uniform(*kind.x), rng.uniform(*kind.h) * self.stature
         half_y = half_x * rng.uniform(*kind.y)
         if setback is not None:
@@ -162,13 +168,26 @@ class _Planner:
 
         for x, y, heading, half_width in rng.sample(self.ground.kerbs, len(self.ground.kerbs)):
             if rng.random() < density and at(settled, x, y) > rural:
-                self.build(rng.choice(names), x, y, heading + rng.choice([0, pi]), half_width + 0.8 + 0.6 * scale, 1.05)
+                self.build(
+                    rng.choice(names),
+                    x,
+                    y,
+                    heading + rng.choice([0, pi]),
+                    half_width + 0.8 + 0.6 * scale + self.plan.tidy,
+                    1.2 if self.plan.tidy else 1.05,
+                )
             if rng.random() < 0.06 * district.gridded and self.plan.base in ("endless", "square"):
                 self.build("car", x, y, heading, -half_width * 0.7, room=0)
         for x, y in (self.spot() for _ in range(int(area * density**3 / 9))):
             if at(settled, x, y) > rural:
                 turn = rng.choice([0, pi / 2]) + (rng.gauss(0, 0.4) if district.gridded < 0.3 else 0)
-                self.build(rng.choice(names), x, y, self.angle + turn, room=self.rng.choice([0.9, 1.1]))
+                self.build(
+                    rng.choice(names),
+                    x,
+                    y,
+                    self.angle + turn,
+                    room=1.25 if self.plan.tidy else self.rng.choice([0.9, 1.1]),
+                )
         share, species = rng.uniform(*district.trees), rng.choice(["tree", "tree tree pine", "pine"]).split()
         edge, crowding = np.quantile(wooded, 1 - share), rng.choice([0.15, 0.45])
         for x, y in (self.spot() for _ in range(int(area / 28))):

@@ -104,6 +104,14 @@ def without_edges(depth: Tensor, camera: Camera) -> Tensor:
     return depth.where(steps <= ordinary.clamp(min=EDGE), 0)
 
 
+def resampled_depth(depth: Tensor, size: tuple[int, int]) -> Tensor:
+    """At another width and height: smoothly within a surface, but never across a step or a hole."""
+    both = torch.stack([depth, (depth == 0).float()])[None]
+    nearest = F.interpolate(both, size[::-1], mode="nearest-exact")[0, 0]
+    smooth, holes = F.interpolate(both, size[::-1], mode="bilinear")[0]
+    return torch.where((holes == 0) & ((smooth - nearest).abs() < 0.01 * nearest), smooth, nearest)
+
+
 def _samples(points: Tensor, valid: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """Valid points [M, 3] on an even grid, and their places [M, 2] on the view plane, in float64."""
     height, width = valid.shape

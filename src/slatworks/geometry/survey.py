@@ -15,11 +15,12 @@ from slatworks.geometry.camera import Camera, DepthMap
 from slatworks.geometry.frame import GRID_TO_WORLD, Frame
 from slatworks.geometry.ground import find_ground
 from slatworks.geometry.subject import main_parts
-from slatworks.geometry.voxels import attached, enclosed, surface, to_dense
+from slatworks.geometry.voxels import attached, enclosed, specks, surface, to_dense
 
 WINDOW_METRES = 32.0  # a window's side when depth has no units
 FAR = 3.5  # what is this many times as far as the near part of the picture is the far horizon
 SIZES = ((2, 2), (3, 2), (2, 3), (3, 1), (1, 3), (4, 1), (1, 4))
+SPECK = 12  # voxels; a smaller cluster of points in the air is taken for an error of depth
 MARGIN = 1.0  # voxels left free around the footprint and above the roofs
 
 
@@ -91,13 +92,15 @@ class Survey:
         used = (..., slice(self.floor, None))
         known = (self.seen | self.base)[used]
         solid = enclosed(occupancy[used] | known) & ~self.air[used] & self.footprint
-        return F.pad(surface(enclosed(attached(solid, known))), (self.floor, 0))
+        solid = attached(solid, self.base[used] | (known & ~specks(solid, 8 * SPECK)))
+        return F.pad(surface(enclosed(solid)), (self.floor, 0))
 
 
 def survey(view: DepthMap, size: tuple[int, int] | None, resolution: int, preferred_ground: float) -> Survey:
     """Place what `view` shows in a grid of `size` windows, by default about four."""
     camera, depth = view.camera, view.depth
-    known = main_parts((depth > 0) & depth.isfinite()) if depth.isinf().any() else depth > 0
+    subject = main_parts(depth.isfinite())
+    known = subject & (depth > 0)
     if known.sum() < 16:
         raise SlatworksError(
             "No ground or buildings were found: the picture is blank, transparent or sky, or its depth is all unknown."
@@ -106,15 +109,13 @@ def survey(view: DepthMap, size: tuple[int, int] | None, resolution: int, prefer
         known &= depth <= FAR * _quantile(depth[known], 0.1)
     plane = find_ground(depth, known, camera) if view.ground is None else view.ground
     local = camera.unproject(torch.where(known, depth, 0))
-    sound = known & ~_at_edges(torch.where(known, depth, math.nan), camera)
-    sound = sound if sound.sum() >= 16 else known
 
     axes = _level_axes(plane[:3])
-    size, turn = _fit_footprint(local[sound] @ axes.T, size)
+    size, turn = _fit_footprint(local[known] @ axes.T, size)
     axes = turn @ axes
     points = local @ axes.T + F.pad(plane[3:], (2, 0))  # x east, y north, z above the ground
-    low, high = _quantile(points[sound], 0.001), _quantile(points[sound], 0.999)
-    below, above = max(-float(_quantile(points[sound][:, 2], 0.005)), 0), max(float(high[2]), 0)
+    low, high = _quantile(points[known], 0.001), _quantile(points[known], 0.999)
+    below, above = max(-float(_quantile(points[known][:, 2], 0.005)), 0), max(float(high[2]), 0)
     least = min(preferred_ground, 2.5)
     room = [(windows * resolution - 2 * MARGIN) / max(float(high[i] - low[i]), 1e-9) for i, windows in enumerate(size)]
     scale = min(
@@ -134,24 +135,23 @@ def survey(view: DepthMap, size: tuple[int, int] | None, resolution: int, prefer
     camera = replace(camera, intrinsics=(fx * zoom, fy * zoom, cx, cy), world_to_camera=pose)
 
     grid = frame.to_grid((local - centre) * units @ pose[:3, :3])
-    shown = known & ((grid >= 0) & (grid < torch.tensor([*size, 1]) * resolution)).all(-1)
-    sound &= shown
     floor = max(0, math.floor(min(ground - 2, ground - below * scale)))
-    sound &= grid[..., 2] >= floor
-    return Survey(size, resolution, frame, camera, depth * units, shown, sound.nonzero(), grid[sound], ground, floor)
+    shape = size[0] * resolution, size[1] * resolution, resolution
+    known &= ((grid >= torch.tensor([0, 0, floor])) & (grid < torch.tensor(shape))).all(-1)
+    shown = known | (subject & (depth == 0) & _near(known, max(camera.size) // 100 + 1))
+    voxels = grid[known].long()
+    sound = ~specks(to_dense(voxels, shape), SPECK)[voxels.unbind(1)]
+    sound |= (voxels[:, 2] <= ground) | (sound.float().mean() < 0.5)  # far ground is sparse, and so may all be
+    pixels, points = known.nonzero()[sound], grid[known][sound]
+    return Survey(size, resolution, frame, camera, depth * units, shown, pixels, points, ground, floor)
+
+
+def _near(mask: Tensor, reach: int) -> Tensor:
+    return torch.from_numpy(ndimage.maximum_filter(mask.numpy(), 2 * reach + 1))
 
 
 def _quantile(values: Tensor, share: float) -> Tensor:
     return values[:: max(1, len(values) // 200_000)].quantile(share, dim=0)
-
-
-def _at_edges(depth: Tensor, camera: Camera) -> Tensor:
-    """Pixels that hang between a near surface and a far one: their depth jumps both before and after them."""
-    pixel = (1 if camera.orthographic else depth) / camera.intrinsics[0]
-    padded = F.pad(depth, (1, 1, 1, 1), value=math.nan)
-    pairs = (padded[1:-1, :-2], padded[1:-1, 2:]), (padded[:-2, 1:-1], padded[2:, 1:-1])
-    across, down = (torch.minimum((before - depth).abs(), (after - depth).abs()) > 7 * pixel for before, after in pairs)
-    return across | down
 
 
 def _level_axes(up: Tensor) -> Tensor:

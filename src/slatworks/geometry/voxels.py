@@ -49,6 +49,12 @@ def attached(grid: Tensor, anchors: Tensor) -> Tensor:
     return torch.from_numpy(kept[labels]).to(grid.device)
 
 
+def specks(grid: Tensor, least: int) -> Tensor:
+    """The connected parts of `grid` that have fewer than `least` voxels."""
+    labels, _ = ndimage.label(grid.cpu().numpy(), np.ones((3, 3, 3)))
+    return grid & torch.from_numpy(np.bincount(labels.ravel())[labels] < least).to(grid.device)
+
+
 def at_or_below(grid: Tensor) -> Tensor:
     """Every voxel that is set or has a set one above it."""
     heights = torch.arange(1, grid.shape[-1] + 1, dtype=torch.int16, device=grid.device)

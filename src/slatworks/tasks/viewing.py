@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from slatworks.errors import SlatworksError
 from slatworks.formats.files import PathLike
 from slatworks.formats.picture import read_depth
 from slatworks.geometry.camera import Camera, DepthMap
+from slatworks.geometry.pointmap import resampled_depth
 from slatworks.models.base import Model
 
 DepthLike = Tensor | np.ndarray | PathLike
@@ -58,22 +58,15 @@ def depth_map(
     size = picture.shape[1], picture.shape[0]
     camera = camera and camera.resized(size)
     if camera and depth is not None:
-        view = DepthMap(_resampled(depth, size), camera, metric=True)
+        view = DepthMap(resampled_depth(depth, size), camera, metric=True)
     else:
         fov = math.degrees(2 * math.atan(size[0] / 2 / camera.intrinsics[0])) if camera else None
         view = model.estimate_depth(picture, fov, False if camera else orthographic)
         if depth is not None:
-            view = _with_depth(view, _resampled(depth, size))
+            view = _with_depth(view, resampled_depth(depth, size))
         elif camera and not np.allclose(camera.intrinsics, view.camera.intrinsics, atol=0.5):
             view = DepthMap(view.depth, camera, view.metric)  # off centre, so the estimated ground no longer holds
     return replace(view, depth=torch.where(picture[..., 3] < 128, math.inf, view.depth))
-
-
-def _resampled(depth: Tensor, size: tuple[int, int]) -> Tensor:
-    """Smoothly within a surface, but never across an edge or a hole."""
-    nearest = F.interpolate(depth[None, None], size[::-1], mode="nearest-exact")[0, 0]
-    smooth = F.interpolate(depth[None, None], size[::-1], mode="bilinear")[0, 0]
-    return torch.where((smooth - nearest).abs() < 0.01 * nearest, smooth, nearest)
 
 
 def _with_depth(estimate: DepthMap, depth: Tensor) -> DepthMap:

@@ -10,12 +10,14 @@ from scipy.sparse.linalg import splu
 from torch import Tensor
 
 from slatworks.geometry.camera import Camera, DepthMap
+from slatworks.geometry.pointmap import resampled_depth, without_edges
 from slatworks.geometry.subject import resized
 from slatworks.models.mini.encoders import PATCH, Encoders
 from slatworks.nets.mini.relief import DETAIL, TRAINED_PATCHES, Relief, ReliefHead
 
 PATCHES = 28  # along the side of a square picture, for the maps
 ORTHOGRAPHIC_BELOW = {False: 0.2, True: 0.5}  # of the head's perspective, by whether the subject stands on a backdrop
+TRUST = 0.001  # the weight of a height beside that of a normal
 FARTHEST = 30.0  # times the camera's height
 
 
@@ -55,9 +57,13 @@ def estimate_depth(
     ground = (normals[..., 2] > 0.9) & (heights.abs() < 0.008 * max(size))
     normals = normals @ torch.stack([torch.tensor([1.0, 0, 0]), torch.linalg.cross(up, torch.tensor([1.0, 0, 0])), up])
     level = _integrated(depth_at(heights * ~ground), normals, directions, small, subject, ground)
-    depth = _enlarged(level, subject, 6 / small.intrinsics[0], size)
-    depth = depth if orthographic else depth.exp()
-    shown = picture[..., 3] >= 128 if is_cut_out else _smoothly(subject.float(), size) > 0.5
+    depth = without_edges((level if orthographic else level.exp()) * subject, small)
+    depth = resampled_depth(
+        depth * (F.max_pool2d(~subject[None] * 1.0, 3, 1, 1)[0] == 0), size
+    )  # outlines are vague too
+    shown = picture[..., 3] >= 128
+    if not is_cut_out:
+        shown = F.interpolate(subject[None, None].float(), size[::-1], mode="bilinear")[0, 0] > 0.5
     return DepthMap(torch.where(shown, depth, math.inf), camera, False, F.pad(up, (0, 1), value=eye))
 
 
@@ -109,22 +115,9 @@ def _integrated(
         wanted.append(-across.numpy() * unit / camera.intrinsics[1 - axis])
     steps, wanted_steps = sparse.vstack(terms), np.concatenate(wanted)
     start = solution = level.flatten().double().numpy() * unit
-    trust = np.where(ground.flatten(), 1.0, 0.004)
+    trust = np.where(ground.flatten(), 1.0, TRUST)
     for tolerance in (2.0, 0.8, 0.5):
         weighted = steps.T @ sparse.diags_array(1 / (1 + ((steps @ solution - wanted_steps) / tolerance) ** 2) ** 2)
         system = (weighted @ steps + sparse.diags_array(trust)).tocsc()
         solution = splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0).solve(weighted @ wanted_steps + trust * start)
     return torch.from_numpy(solution / unit).float().view_as(level)
-
-
-def _smoothly(values: Tensor, size: tuple[int, int]) -> Tensor:
-    return F.interpolate(values[None, None], size[::-1], mode="bilinear")[0, 0]
-
-
-def _enlarged(level: Tensor, subject: Tensor, step: float, size: tuple[int, int]) -> Tensor:
-    """Smoothly within a surface, but never across an edge higher than `step`."""
-    rim = -F.max_pool2d(-level.where(subject, math.inf)[None], 5, 1, 2)[0]
-    level = level.where(subject | rim.isinf(), rim)  # the outline is finer than this map
-    edge = F.max_pool2d(torch.stack([level, -level]), 3, 1, 1).sum(0) > 2 * step
-    nearest, at_edge = F.interpolate(torch.stack([level, edge])[None], size[::-1], mode="nearest-exact")[0]
-    return torch.where(at_edge > 0, nearest, _smoothly(level, size))

@@ -32,7 +32,7 @@ from slatworks.nets.mini.structure import CELLS, SolidDecoder, StructureFlow, en
 
 Module = TypeVar("Module", bound=nn.Module)
 WEIGHTS = Path(__file__).parent / "weights"
-LIKENESS = 0.45  # the least cosine between a prompt and the nearest of the subjects that mini was trained on
+LIKENESS = 0.38  # the least cosine between a prompt and the nearest of the subjects that mini was trained on
 
 _SAMPLING = {
     ("structure", "picture"): Sampling(25, 1.0, (0.5, 1.0), 3.0),
@@ -110,8 +110,9 @@ class Mini(Model):
     def encode_text(self, prompt: str) -> Condition:
         self.calls["text_encoder"] += 1
         tokens = self._encoders.text_tokens([prompt])[0]
-        subjects = load_file(fetch(self._folder, "subjects.safetensors"))["subjects"].to(tokens)
-        if F.cosine_similarity(subjects, tokens[-1:]).max() < LIKENESS:
+        subjects = load_file(fetch(self._folder, "subjects.safetensors"))
+        known, other = (F.cosine_similarity(subjects[key].to(tokens), tokens[-1:]).max() for key in ("known", "other"))
+        if known < LIKENESS or known < other:
             raise SlatworksError(
                 f"mini knows only towns, buildings, trees and terrain, and {prompt[:60]!r} is far from those.\n"
                 "Reword the prompt, or use --model trellis."

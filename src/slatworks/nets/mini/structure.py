@@ -57,9 +57,15 @@ class StructureFlow(nn.Module):
 
     def forward(self, x: Tensor, t: Tensor, tokens: Tensor) -> Tensor:
         """x [B, 8, 16, 16, 16], t [B] and tokens [B, 4, 384] → the clean estimate."""
-        columns = x.permute(0, 2, 3, 4, 1).flatten(3)
+        return FULL * self.logits(x, t, tokens).sigmoid()
+
+    def logits(self, x: Tensor, t: Tensor, tokens: Tensor) -> Tensor:
+        """Of the filled shares. A roof is a linear function of height here, though not after the sigmoid."""
+        columns, time = x.permute(0, 2, 3, 4, 1).flatten(3), t[:, None, None, None]
         h = self.input(columns)
         h = self.body(h + self.position.to(h.dtype), self.context(t, tokens))
         guess, trust = self.out(norm(h)).float().chunk(2, -1)
-        clean = torch.addcmul(guess, trust, columns * (1 - t)[:, None, None, None])
-        return clean.unflatten(3, (CELLS, 8)).permute(0, 4, 1, 2, 3)
+        evidence = (columns - (1 - time) * FULL / 2) * (
+            (1 - time) / time.clamp(min=0.5) ** 2
+        )  # a cell's own, for matter
+        return torch.addcmul(4 * guess - 3, 1 + trust, evidence).unflatten(3, (CELLS, 8)).permute(0, 4, 1, 2, 3)
