@@ -33,7 +33,7 @@ def cut_out(picture: Tensor) -> Tensor:
     return picture * torch.from_numpy(~outer[labels])[..., None]
 
 
-def main_parts(mask: Tensor, share: float = 0.04) -> Tensor:
+def main_parts(mask: Tensor, share: float = 0.08) -> Tensor:
     """`mask` [H, W] without the islands, such as logos, that are under this share of the largest."""
     labels, _ = ndimage.label(mask.numpy(), np.ones((3, 3)))
     areas = np.bincount(labels.ravel(), mask.numpy().ravel())

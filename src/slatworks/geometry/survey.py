@@ -18,10 +18,11 @@ from slatworks.geometry.subject import main_parts
 from slatworks.geometry.voxels import attached, enclosed, specks, surface, to_dense
 
 WINDOW_METRES = 32.0  # a window's side when depth has no units
-FAR = 3.5  # what is this many times as far as the near part of the picture is the far horizon
-SIZES = ((2, 2), (3, 2), (2, 3), (3, 1), (1, 3), (4, 1), (1, 4))
+FAR = 4.0  # what is this many times as far as the near part of the picture is the far horizon
+SIZES = ((2, 2), (3, 2), (2, 3), (4, 1), (1, 4))
 SPECK = 12  # voxels; a smaller cluster of points in the air is taken for an error of depth
-MARGIN = 1.0  # voxels left free around the footprint and above the roofs
+BACKING = 2  # voxels of matter behind whatever was seen
+MARGIN = 1.0  # voxels left free above the roofs
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,17 @@ class Survey:
         return torch.cat(slabs).view(self.shape) & ~self.seen
 
     @cached_property
+    def backed(self) -> Tensor:
+        """`seen`, thickened away from the camera: a sheet has no inside, and so no telling which way it faces."""
+        away = F.normalize(self.camera.rays()[1][self.pixels.unbind(1)] @ GRID_TO_WORLD)
+        behind = (self.points + torch.linspace(0, BACKING, 2 * BACKING + 1)[:, None, None] * away).floor().long()
+        inside = ((behind >= 0) & (behind < torch.tensor(self.shape))).all(-1)
+        return to_dense(behind[inside], self.shape) & ~self.air
+
+    @cached_property
     def footprint(self) -> Tensor:
         """The columns [X, Y, 1] within the convex outline of the points."""
-        columns = self.seen.any(2).nonzero().numpy()
+        columns = self.backed.any(2).nonzero().numpy()
         corners = (columns[:, None] + np.array([[0, 0], [0, 1], [1, 0], [1, 1]])).reshape(-1, 2)
         sides = torch.from_numpy(spatial.ConvexHull(corners).equations)
         x, y = (torch.arange(length) + 0.5 for length in self.shape[:2])
@@ -81,7 +90,7 @@ class Survey:
 
     def extruded(self) -> Tensor:
         """The surface of a first guess: every point stands on a pillar, which ends at the ground or at seen air."""
-        solid = self.seen.clone()
+        solid = self.backed.clone()
         for z in range(self.resolution - 2, self.floor - 1, -1):
             solid[..., z] |= solid[..., z + 1] & ~self.air[..., z]
         closed = ndimage.binary_closing(solid.numpy(), np.ones((3, 3, 1)))  # the gaps between far points' pillars
@@ -90,7 +99,7 @@ class Survey:
     def settled(self, occupancy: Tensor) -> Tensor:
         """The closed surface nearest to `occupancy` that stands on the ground and agrees with the picture."""
         used = (..., slice(self.floor, None))
-        known = (self.seen | self.base)[used]
+        known = (self.backed | self.base)[used]
         solid = enclosed(occupancy[used] | known) & ~self.air[used] & self.footprint
         solid = attached(solid, self.base[used] | (known & ~specks(solid, 8 * SPECK)))
         return F.pad(surface(enclosed(solid)), (self.floor, 0))
@@ -117,7 +126,7 @@ def survey(view: DepthMap, size: tuple[int, int] | None, resolution: int, prefer
     low, high = _quantile(points[known], 0.001), _quantile(points[known], 0.999)
     below, above = max(-float(_quantile(points[known][:, 2], 0.005)), 0), max(float(high[2]), 0)
     least = min(preferred_ground, 2.5)
-    room = [(windows * resolution - 2 * MARGIN) / max(float(high[i] - low[i]), 1e-9) for i, windows in enumerate(size)]
+    room = [(windows * resolution - 2 * BACKING) / max(float(high[i] - low[i]), 1e-9) for i, windows in enumerate(size)]
     scale = min(
         *room, (resolution - MARGIN - least) / max(above, 1e-9), (resolution - 2 * MARGIN) / (above + below + 1e-9)
     )
@@ -171,5 +180,5 @@ def _fit_footprint(points: Tensor, size: tuple[int, int] | None) -> tuple[tuple[
     scales = (windows / (high - low).clamp(min=1e-9)).amin(2)
     scales, best = (scales * (1 + 0.03 * (angles == 0) - 0.02 * angles.abs())).max(1)  # north would rather stay ahead
     height = _quantile(points[:, 2], 0.999) - _quantile(points[:, 2], 0.001)  # which must fit in one window
-    choice = int((scales.clamp(max=1 / height) / windows.prod(2)[:, 0] ** 0.55).argmax())
+    choice = int((scales.clamp(max=1 / height) / windows.prod(2)[:, 0] ** 0.6).argmax())
     return sizes[choice], torch.block_diag(turns[best[choice]], torch.ones(1, 1))

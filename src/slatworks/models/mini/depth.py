@@ -15,18 +15,22 @@ from slatworks.geometry.subject import resized
 from slatworks.models.mini.encoders import PATCH, Encoders
 from slatworks.nets.mini.relief import DETAIL, TRAINED_PATCHES, Relief, ReliefHead
 
-PATCHES = 28  # along the side of a square picture, for the maps
-ORTHOGRAPHIC_BELOW = {False: 0.2, True: 0.5}  # of the head's perspective, by whether the subject stands on a backdrop
+TALLEST = 10  # patches; the head reads buildings best at a size where the tallest span about this many
+ORTHOGRAPHIC_BELOW = {False: 0.2, True: 0.7}  # of the head's perspective, by whether the subject stands on a backdrop
 TRUST = 0.001  # the weight of a height beside that of a normal
+MAP_PITCH = math.radians(70)  # a steeper orthographic view is a map
 FARTHEST = 30.0  # times the camera's height
 
 
 def estimate_depth(
     encoders: Encoders, head: ReliefHead, picture: Tensor, fov: float | None, orthographic: bool | None
 ) -> DepthMap:
-    """The head looks four times: for the camera at the size that it was trained on, then closer, each also mirrored."""
+    """The head reads the camera at the size that it was trained on, and looks closer if the buildings are small."""
     size = picture.shape[1], picture.shape[0]
-    overview, relief = _look(encoders, head, picture, TRAINED_PATCHES), _look(encoders, head, picture, PATCHES)
+    overview = relief = _look(encoders, head, picture, TRAINED_PATCHES)
+    tallest = float((overview.height * (overview.subject > 0)).flatten().quantile(0.99))
+    if (zoom := TALLEST / max(tallest, TALLEST / 2)) > 1.1:
+        relief = _look(encoders, head, picture, TRAINED_PATCHES * zoom)
     rows, columns = relief.choice.shape[1:]
     alpha = resized(picture, (columns, rows))[..., 3]
     is_cut_out = (alpha < 128).float().mean() > 0.02
@@ -38,6 +42,7 @@ def estimate_depth(
         on_backdrop = bool(subject[[0, -1]].float().mean() < 0.25)
         orthographic = fov is None and perspective < ORTHOGRAPHIC_BELOW[on_backdrop]
     if orthographic:
+        pitch = math.pi / 2 if pitch > MAP_PITCH else pitch
         camera = Camera((1, 1, size[0] / 2, size[1] / 2), size, orthographic=True)
     else:
         tangent = min(max(perspective, 0.2), 1.2) * size[0] / math.hypot(*size)
@@ -54,9 +59,10 @@ def estimate_depth(
         return (eye / (height / camera.intrinsics[1] - directions @ up).clamp(min=1 / FARTHEST)).log()
 
     normals = _squared_up(torch.stack([_merged(relief.normals[..., i], odd=i == 0) for i in range(3)], -1))
-    ground = (normals[..., 2] > 0.9) & (heights.abs() < 0.008 * max(size))
+    ground = (normals[..., 2] > 0.9) & (heights.abs() < 0.004 * max(size))
     normals = normals @ torch.stack([torch.tensor([1.0, 0, 0]), torch.linalg.cross(up, torch.tensor([1.0, 0, 0])), up])
-    level = _integrated(depth_at(heights * ~ground), normals, directions, small, subject, ground)
+    trust = torch.where(ground, 1, TRUST + math.sin(pitch) ** 16)  # from above no wall shows, so normals tell no height
+    level = _integrated(depth_at(heights * ~ground), normals, directions, small, subject, trust)
     depth = without_edges((level if orthographic else level.exp()) * subject, small)
     depth = resampled_depth(
         depth * (F.max_pool2d(~subject[None] * 1.0, 3, 1, 1)[0] == 0), size
@@ -67,7 +73,7 @@ def estimate_depth(
     return DepthMap(torch.where(shown, depth, math.inf), camera, False, F.pad(up, (0, 1), value=eye))
 
 
-def _look(encoders: Encoders, head: ReliefHead, picture: Tensor, patches: int) -> Relief:
+def _look(encoders: Encoders, head: ReliefHead, picture: Tensor, patches: float) -> Relief:
     """The head's answers for the picture and for its mirror image."""
     aspect = min(max(picture.shape[1] / picture.shape[0], 1 / 8), 8) ** 0.5
     across, down = 2 * round(patches * aspect / 2), 2 * round(patches / aspect / 2)
@@ -93,7 +99,7 @@ def _squared_up(normals: Tensor) -> Tensor:
 
 
 def _integrated(
-    level: Tensor, normals: Tensor, directions: Tensor, camera: Camera, subject: Tensor, ground: Tensor
+    level: Tensor, normals: Tensor, directions: Tensor, camera: Camera, subject: Tensor, trust: Tensor
 ) -> Tensor:
     """`level` [H, W], which is depth or for a perspective camera its log, made to slope as the normals say.
 
@@ -115,9 +121,9 @@ def _integrated(
         wanted.append(-across.numpy() * unit / camera.intrinsics[1 - axis])
     steps, wanted_steps = sparse.vstack(terms), np.concatenate(wanted)
     start = solution = level.flatten().double().numpy() * unit
-    trust = np.where(ground.flatten(), 1.0, TRUST)
+    held = trust.flatten().double().numpy()
     for tolerance in (2.0, 0.8, 0.5):
         weighted = steps.T @ sparse.diags_array(1 / (1 + ((steps @ solution - wanted_steps) / tolerance) ** 2) ** 2)
-        system = (weighted @ steps + sparse.diags_array(trust)).tocsc()
-        solution = splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0).solve(weighted @ wanted_steps + trust * start)
+        system = (weighted @ steps + sparse.diags_array(held)).tocsc()
+        solution = splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0).solve(weighted @ wanted_steps + held * start)
     return torch.from_numpy(solution / unit).float().view_as(level)
