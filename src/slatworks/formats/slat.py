@@ -81,7 +81,7 @@ def read_slat(path: PathLike) -> Asset:
             if header["version"] > VERSION:
                 raise SlatworksError(
                     f"{path} has format version {header['version']}, and this slatworks reads up to {VERSION}. "
-                    "Upgrade it with `pip install -U slatworks`."
+                    "Upgrade slatworks to open it."
                 )
             return _asset(header, safetensors.torch.load(data))
         except (ValueError, KeyError, TypeError, OSError, safetensors.SafetensorError) as error:
