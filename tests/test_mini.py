@@ -16,7 +16,7 @@ from slatworks import SlatworksError
 from slatworks.cli import main
 from slatworks.formats.picture import read_picture
 from slatworks.geometry.subject import resized
-from slatworks.geometry.voxels import attached, enclosed, to_dense
+from slatworks.geometry.voxels import attached, enclosed, surface, to_dense
 from slatworks.rendering.ssim import psnr
 from slatworks.tasks.decode import decode_mesh, decode_splats
 from slatworks.tasks.presets import choose_preset
@@ -151,3 +151,16 @@ def test_a_failure_names_its_cause_and_leaves_files_alone(town, tmp_path, monkey
     message = capsys.readouterr().err.partition("error: ")[2]
     assert cause in message and len(message.splitlines()) <= 2
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == files
+
+
+def test_an_edit_that_draws_what_was_there_changes_no_voxel_at_any_ground_height(town, mini, monkeypatch):
+    monkeypatch.setattr("slatworks.tasks.inpaint._structure", lambda job, old, region, condition: old)
+    lift = 16
+    solid = enclosed(to_dense(town.voxels, town.shape))[..., : 64 - lift]
+    voxels = surface(torch.nn.functional.pad(solid, (lift, 0)), lift).nonzero()
+    raised = replace(
+        town, voxels=voxels, latents=torch.zeros(len(voxels), 8), settings={"ground": town.settings["ground"] + lift}
+    )
+    assert torch.equal(
+        slatworks.inpaint(raised, (-32, -9, 10, -10, 40, 32), prompt="a house", model=mini).voxels, voxels
+    )

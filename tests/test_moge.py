@@ -80,7 +80,8 @@ def test_depth_and_camera_match(case, run):
     estimate = tiny(case).estimate(opaque(io["image"]), fov, orthographic=False)
     assert estimate.metric
     assert estimate.camera.intrinsics == pytest.approx(camera.intrinsics, rel=SOLVER)
-    assert_matches(estimate.depth, without_edges(io[f"{run}.depth"].where(mask, 0), camera), SOLVER)
+    assert torch.equal(estimate.depth.isinf(), ~mask)
+    assert_matches(estimate.depth.where(mask, 0), without_edges(io[f"{run}.depth"].where(mask, 0), camera), SOLVER)
 
 
 def test_points_match_without_forced_projection():
@@ -206,7 +207,7 @@ def test_transparent_pixels_have_no_depth_and_no_influence():
     estimate = model.estimate(picture)
     picture[:30, :, :3] = 255
     assert torch.equal(model.estimate(picture).depth, estimate.depth)
-    assert estimate.depth[:30].max() == 0 < estimate.depth[30:].max()
+    assert estimate.depth[:30].isinf().all() and estimate.depth[30:].nan_to_num(posinf=0).max() > 0
     picture[..., 3] = 0
     with pytest.raises(SlatworksError, match="No ground or objects"):
         model.estimate(picture)

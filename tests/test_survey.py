@@ -95,3 +95,13 @@ def test_a_surface_encloses_its_solid(seed, density):
     solid = enclosed(grow(grow(seeds)))
     assert torch.equal(enclosed(surface(solid)), solid)
     assert torch.equal(attached(solid, seeds), solid) and not attached(solid, ~solid).any()
+
+
+@pytest.mark.parametrize("kept", ["random", "rows"])
+def test_sparse_depth_finds_the_same_ground(kept):
+    view, shot = true_view(20, 20, 50, 0.5)
+    chance = torch.rand(240, 240, generator=torch.Generator().manual_seed(0))
+    known = chance < 0.08 if kept == "random" else (torch.arange(240) % 3 == 0)[:, None]
+    site = survey(replace(view, depth=view.depth.where(known, 0)), (2, 2), 64, 2.5)
+    heights = site.frame.to_world(site.points)[:, 1].numpy()
+    assert np.abs(heights - shot.points[..., 2][tuple(site.pixels.T)]).max() < 1

@@ -7,11 +7,12 @@ from training.towns.districts import DISTRICTS
 from training.towns.town import Town
 
 SUBJECTS = sorted(set().union(*(kind.names for kind in KINDS.values()), *(district.names for district in DISTRICTS)))
-OTHER_SUBJECTS = (  # what people ask of a 3D generator that this one never makes
+_OTHERS = (  # what people ask of a 3D generator that this one never makes
     "chair, table, sofa, bed, lamp, piece of furniture, animal, bird, fish, monster, person, face, character, robot, "
     "toy, car, truck, aircraft, spacecraft, ship, bicycle, weapon, tool, machine, gadget, musical instrument, meal, "
     "fruit, cake, cup, bottle, vase, chest, book, hat, shoe, jewel, flower"
-).split(", ")
+)
+OTHER_SUBJECTS = _OTHERS.split(", ")
 
 
 def with_article(phrase: str) -> str:

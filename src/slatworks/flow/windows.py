@@ -4,9 +4,9 @@ Windows slide over the ground only: each is as tall as the grid.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import groupby, product
 
 import torch
 import torch.nn.functional as F
@@ -30,10 +30,13 @@ class Windows:
     def coarser(self, factor: int) -> "Windows":
         return Windows([(x // factor, y // factor) for x, y in self.origins], self.side // factor, self.tapered)
 
-    def rows(self, index: int, points: Tensor) -> Tensor:
-        """The rows of `points` [N, 3] that lie in a window."""
-        local = points[:, :2] - points.new_tensor(self.origins[index])
-        return ((local >= 0) & (local < self.side)).all(1).nonzero()[:, 0]
+    def members(self, points: Tensor) -> Iterator[Tensor]:
+        """For each window in turn, the rows of `points` [N, 3] that lie in it."""
+        for x, column in groupby(self.origins, key=lambda origin: origin[0]):
+            strip = ((points[:, 0] >= x) & (points[:, 0] < x + self.side)).nonzero()[:, 0]
+            north = points[strip, 1]
+            for _, y in column:
+                yield strip[(north >= y) & (north < y + self.side)]
 
     def weights(self, device: torch.device) -> Tensor:
         """[side, side]: what a window's velocity counts for at each of its columns."""
@@ -69,7 +72,7 @@ def over_voxels(
 
     `field_of` takes some windows and their voxels [M, 4], as (place in that batch, x, y, z) within each window.
     """
-    filled = [(index, held) for index in range(len(windows.origins)) if len(held := windows.rows(index, voxels))]
+    filled = [(index, held) for index, held in enumerate(windows.members(voxels)) if len(held)]
     taper, weight, parts = windows.weights(voxels.device), torch.zeros(len(voxels), 1, device=voxels.device), []
     for members in batches(len(filled), batch):
         indices, rows = zip(*(filled[member] for member in members), strict=True)

@@ -6,18 +6,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from slatworks.errors import SlatworksError
 from slatworks.geometry.camera import Camera
 
 _PARALLEL = math.cos(math.radians(12))
 _SQUARE = math.sin(math.radians(12))
 
 
-def surface_normals(points: Tensor, reach: int = 1) -> Tensor:
-    """Unit normals [H, W, 3] that face the camera, from points [H, W, 3] `reach` pixels either side."""
-    padded = F.pad(points.permute(2, 0, 1), (reach,) * 4, "replicate").permute(1, 2, 0)
-    across = padded[reach:-reach, 2 * reach :] - padded[reach:-reach, : -2 * reach]
-    down = padded[2 * reach :, reach:-reach] - padded[: -2 * reach, reach:-reach]
-    return F.normalize(torch.linalg.cross(down, across), dim=-1, eps=1e-30)
+def _patches(points: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+    """Places [M, 3] and unit normals that face the camera, from the mean known point of each small block of pixels."""
+    spacing = int(known.float().mean().sqrt().reciprocal().ceil())  # between the points of a sparse map
+    block = min(max(max(known.shape) // 160, spacing), max(1, min(known.shape) // 3))
+    sums = F.avg_pool2d(F.pad(points, (0, 1), value=1).mul(known[..., None]).permute(2, 0, 1), block).permute(1, 2, 0)
+    means = sums[..., :3] / sums[..., 3:]
+    normals = torch.linalg.cross(means[2:, 1:-1] - means[:-2, 1:-1], means[1:-1, 2:] - means[1:-1, :-2])
+    sound = (normals + means[1:-1, 1:-1]).isfinite().all(-1)
+    if not sound.any():
+        raise SlatworksError("The depth map has too few points to find the ground in. Give a denser or larger one.")
+    return means[1:-1, 1:-1][sound], F.normalize(normals[sound], eps=1e-30)
 
 
 def find_ground(depth: Tensor, known: Tensor, camera: Camera) -> Tensor:
@@ -25,10 +31,7 @@ def find_ground(depth: Tensor, known: Tensor, camera: Camera) -> Tensor:
 
     Up is the commonest normal that could be the ground's in an upright picture, made square to the walls.
     """
-    points = camera.unproject(torch.where(known, depth, math.nan))
-    normals = surface_normals(points, max(1, max(camera.size) // 150))[known]
-    every = max(1, len(normals) // 20_000)
-    points, normals = points[known][::every], normals[::every].nan_to_num()
+    points, normals = _patches(camera.unproject(depth.where(known, 0)), known)
 
     up = _commonest(normals, normals[:, 1] < 0.25)
     if up[2] < -0.9 and not camera.orthographic:
@@ -37,12 +40,15 @@ def find_ground(depth: Tensor, known: Tensor, camera: Camera) -> Tensor:
         if (heights > 0.8 * heights.quantile(0.05)).float().mean() > 0.12:
             upright = normals * -normals[:, 1:2].sign()  # a ceiling counts as well as a floor
             up = _commonest(upright, upright[:, 1] < -0.7)
-    for _ in range(3):
+    near = torch.ones(len(normals), dtype=torch.bool)
+    for _ in range(6):  # each pass trusts the better part of the level and upright normals
         leaning = (normals @ up).abs()
-        level, walls = normals[leaning > _PARALLEL], normals[leaning < _SQUARE]
-        agreement = level.T @ level - walls.T @ walls + torch.outer(up, up)
-        axis = torch.linalg.eigh(agreement).eigenvectors[:, -1]
+        is_level, is_wall = leaning > _PARALLEL, leaning < _SQUARE
+        level, walls = normals[is_level & near], normals[is_wall & near]
+        axis = torch.linalg.eigh(level.T @ level - walls.T @ walls + torch.outer(up, up)).eigenvectors[:, -1]
         up = axis * (axis @ up).sign()
+        errors = torch.where(is_level, torch.linalg.cross(normals, up[None]).norm(dim=1), (normals @ up).abs())
+        near = errors <= 1.5 * errors[is_level | is_wall].nanmedian()
     return torch.cat([up, -_ground_height(points @ up, normals @ up > _PARALLEL)[None]])
 
 

@@ -17,7 +17,7 @@ def borrowed_colours(voxels: Tensor, colours: Tensor, seen: Tensor, ground: floa
     """
     if not seen.any():
         return colours
-    solid = enclosed(to_dense(voxels, (voxels.amax(0) + 2).tolist())).numpy()
+    solid = enclosed(to_dense(voxels, (voxels.amax(0) + 2).tolist()), int(voxels[:, 2].min())).numpy()
     places, known, result = voxels.numpy(), seen.numpy(), colours.numpy().copy()
     smooth = np.pad(ndimage.uniform_filter(solid.astype(np.float32), 3), 1)
     normals = np.stack(

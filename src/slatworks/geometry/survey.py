@@ -98,11 +98,16 @@ class Survey:
 
     def settled(self, occupancy: Tensor) -> Tensor:
         """The closed surface nearest to `occupancy` that stands on the ground and agrees with the picture."""
-        used = (..., slice(self.floor, None))
-        known = (self.backed | self.base)[used]
-        solid = enclosed(occupancy[used] | known) & ~self.air[used] & self.footprint
-        solid = attached(solid, self.base[used] | (known & ~specks(solid, 8 * SPECK)))
-        return F.pad(surface(enclosed(solid)), (self.floor, 0))
+        known = self.backed | self.base
+        solid = enclosed(occupancy | known, self.floor) & ~self.air & self.footprint
+        solid = attached(solid, self.base | (known & ~specks(solid, 8 * SPECK)))
+        return surface(enclosed(solid, self.floor), self.floor)
+
+    def shown_points(self) -> Tensor:
+        """A point [S, 3] for each of the `shown` pixels in turn: its own, or that of the nearest pixel with one."""
+        rows = torch.full(self.shown.shape, -1).index_put(self.pixels.unbind(1), torch.arange(len(self.pixels)))
+        nearest = ndimage.distance_transform_edt(rows.numpy() < 0, return_distances=False, return_indices=True)
+        return self.points[rows[torch.from_numpy(nearest).unbind()][self.shown]]
 
 
 def survey(view: DepthMap, size: tuple[int, int] | None, resolution: int, preferred_ground: float) -> Survey:

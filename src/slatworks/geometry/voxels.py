@@ -29,16 +29,16 @@ def grow(grid: Tensor) -> Tensor:
     return ~neighbourhood_min(F.pad(~grid, (1,) * 6, value=True))
 
 
-def surface(solid: Tensor) -> Tensor:
-    """The solid voxels that touch air. There is air above and beside the grid, but none below it."""
-    padded = F.pad(F.pad(solid, (1, 0), value=True), (0, 1, 1, 1, 1, 1))
-    return solid & ~neighbourhood_min(padded)
+def surface(solid: Tensor, floor: int = 0) -> Tensor:
+    """The solid voxels that touch air. There is air above and beside the grid, but none under the layer `floor`."""
+    padded = F.pad(F.pad(solid[..., floor:], (1, 0), value=True), (0, 1, 1, 1, 1, 1))
+    return F.pad(solid[..., floor:] & ~neighbourhood_min(padded), (floor, 0))
 
 
-def enclosed(occupancy: Tensor) -> Tensor:
-    """A surface with all that it shuts off from the top of the grid. A building that the grid's side cuts is shut."""
-    labels, _ = ndimage.label(F.pad(~occupancy, (0, 1), value=True).cpu().numpy())
-    return torch.from_numpy(labels[..., :-1] != labels[0, 0, -1]).to(occupancy.device)
+def enclosed(occupancy: Tensor, floor: int = 0) -> Tensor:
+    """A surface with all that it shuts off from the sky, from the layer `floor` up. The grid's sides let no air in."""
+    labels, _ = ndimage.label(F.pad(~occupancy[..., floor:], (0, 1), value=True).cpu().numpy())
+    return F.pad(torch.from_numpy(labels[..., :-1] != labels[0, 0, -1]), (floor, 0)).to(occupancy.device)
 
 
 def attached(grid: Tensor, anchors: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Depth and camera from one picture, with a MoGe-2 checkpoint."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -50,7 +51,7 @@ class MoGe:
     def estimate(self, picture: Tensor, fov: float | None = None, orthographic: bool | None = None) -> DepthMap:
         """The geometry of `picture` [height, width, 4] uint8, in metres. `fov` is horizontal, in degrees.
 
-        Depth is 0 in the sky, where the picture is more than half transparent, and along depth edges.
+        Depth is infinite in the sky and where the picture is more than half transparent, and 0 along depth edges.
         """
         if fov is not None and orthographic:
             raise SlatworksError("An orthographic camera has no field of view. Give --fov or --orthographic, not both.")
@@ -63,7 +64,7 @@ class MoGe:
         valid = ((prediction.mask > 0.5) & (rgba[3] > 0.5)).cpu() & points.isfinite().all(-1)
         fit = fit_camera(points, valid, fov, orthographic)
         depth, camera = depth_and_camera(points, valid, fit, float(prediction.metric_scale))
-        return DepthMap(without_edges(depth, camera), camera, metric=True)
+        return DepthMap(without_edges(depth, camera).where(valid, math.inf), camera, metric=True)
 
 
 def build_network(config: Mapping[str, Any], shapes: Mapping[str, Sequence[int]]) -> MoGeNetwork:

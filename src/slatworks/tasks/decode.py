@@ -99,8 +99,8 @@ def _blended_strips(asset: Asset, model: Model, windows: Windows, tick: Tick) ->
     taper = replace(windows, side=windows.side * detail, tapered=True).weights(torch.device("cpu"))
     keys, sums, totals = torch.zeros(0, dtype=torch.long), torch.zeros(0, 101), torch.zeros(0, 1)
     following = [x for x, _ in windows.origins[1:]] + [asset.shape[0]]
-    for index, ((x, y), edge) in enumerate(zip(windows.origins, following, strict=True)):
-        origin, inside = torch.tensor([x, y, 0]), windows.rows(index, asset.voxels)
+    for (x, y), inside, edge in zip(windows.origins, windows.members(asset.voxels), following, strict=True):
+        origin = torch.tensor([x, y, 0])
         if len(inside):
             voxels, latents = (asset.voxels[inside] - origin).to(model.device), asset.latents[inside].to(model.device)
             cubes, raw = (part.cpu() for part in model.decode_cubes(voxels, latents))

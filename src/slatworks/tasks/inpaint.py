@@ -66,12 +66,18 @@ def inpaint(
     patch = _patch_around(edited, asset, job)
     old, region = patch.dense(asset.voxels), patch.dense(edited)
     ground = asset.settings.get("ground")
-    floor = torch.zeros_like(old)
-    if ground is not None:  # an object model drops floors, so a scene keeps its own
-        floor[..., : int(ground) + 1] = _solid(old)[..., : int(ground) + 1]
-    new = _structure(job, old, region & ~floor, condition)
+    floor = 0 if ground is None else int(asset.voxels[patch.holds(asset.voxels), 2].min())
+    solid = enclosed(old, floor)
+    base = solid & (
+        torch.arange(asset.resolution) <= (-1 if ground is None else ground)
+    )  # an object model drops floors
+    new = _structure(job, old, region & ~base, condition)
     if job.preset.exact:
-        new = _grafted(old, new, region, floor)
+        changed, new = region, _grafted(solid, old, new, region, base, floor)
+    else:  # all but a rim, where the decoder would take the rest of a scene for air
+        changed, rim = region.clone(), slice(None) if asset.size == (1, 1) else slice(job.cell, -job.cell)
+        changed[rim, rim] = True
+    new = torch.where(changed, new, old)
     voxels = new.nonzero()
     voxels = voxels[_Patch(-patch.origin, asset.shape).holds(voxels)]
 
@@ -82,8 +88,7 @@ def inpaint(
     rows = (old.flatten().cumsum(0) - 1).view(old.shape)[voxels.unbind(1)]  # voxels are sorted, as `nonzero` lists them
     source = asset.latents[inside][rows]
     latents = _appearance(job, patch, voxels, source, kept[:, None], condition)
-    if job.preset.exact:
-        latents[kept] = source[kept]
+    latents = torch.where(changed[voxels.unbind(1)][:, None], latents, source)
 
     voxels = torch.cat([asset.voxels[~inside], voxels + patch.origin])
     latents = torch.cat([asset.latents[~inside], latents])
@@ -114,30 +119,21 @@ def _patch_around(edited: Tensor, asset: Asset, job: Job) -> _Patch:
     low, high = edited.amin(0), edited.amax(0) + 1
     extent = ((high - low + side // 4 + cell - 1) // cell * cell).clamp(min=side).minimum(grid)
     origin = (low + high - extent) // 2
-    if asset.size == (1, 1) and not job.preset.recentre:  # keep the object whole
-        origin = origin.clamp(asset.voxels.amax(0).maximum(high - 1) + 1 - side, asset.voxels.amin(0).minimum(low))
+    if asset.size == (1, 1) and not job.preset.recentre:  # an object is centred in its own window already
+        origin = torch.zeros_like(origin)
     return _Patch(origin * torch.tensor([1, 1, 0]), (int(extent[0]), int(extent[1]), side))
 
 
-def _solid(occupancy: Tensor) -> Tensor:
-    """A scene's surface has no underside, so what lies below its lowest voxel is taken as shut."""
-    solid, lowest = torch.zeros_like(occupancy), int(occupancy.any(0).any(0).int().argmax())
-    solid[..., lowest:] = enclosed(occupancy[..., lowest:])
-    return solid
-
-
-def _grafted(old: Tensor, new: Tensor, region: Tensor, floor: Tensor) -> Tensor:
-    """`old` outside the region and `new` inside, closed wherever the region's boundary cuts either."""
-    before = _solid(old)
+def _grafted(before: Tensor, old: Tensor, new: Tensor, region: Tensor, base: Tensor, floor: int) -> Tensor:
+    """The surface of the solid `before` with `new` in the region, closed wherever the region's boundary cuts either."""
     caps = grow(before & ~old & ~region)  # inside the region, since nothing may be added outside it
-    solid = torch.where(region, enclosed(new) | floor | caps, before)
-    if (anchors := floor | (before & ~region)).any():
+    solid = torch.where(region, enclosed(new | base, floor) | caps, before)
+    if (anchors := base | (before & ~region)).any():
         solid = attached(solid, anchors)
-    skin = surface(solid)
-    skin[..., 0] |= (new & solid)[..., 0]
-    if floor.any():
-        skin[..., : int(floor.any(0).any(0).int().argmax())] = False
-    return torch.where(region, skin, old)
+    skin = surface(solid, floor)
+    if not base.any():  # an object has an underside
+        skin[..., 0] |= (new & solid)[..., 0]
+    return skin
 
 
 def _edit_sampling(job: Job, stage: Stage, condition: Condition) -> Sampling:

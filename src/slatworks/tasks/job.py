@@ -1,5 +1,6 @@
 """What all generating tasks share: a model, a preset, seeded noise, and the two stages' fields."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -61,6 +62,11 @@ class Job:
         self, windows: Windows, voxels: Tensor, conditions: Sequence[Condition], sampling: Sampling
     ) -> Field:
         """Over normalised latents [N, 8] at `voxels`."""
+
+        most = max(map(len, windows.members(voxels)))
+        if most > self.model.max_voxels:
+            message = "A window holds %d voxels, and the model was trained on up to %d: its colours may suffer."
+            logging.getLogger("slatworks").warning(message, most, self.model.max_voxels)
 
         def field_of(members: Sequence[int], coords: Tensor) -> Field:
             return guided(self.model.appearance_flow(coords, [conditions[i] for i in members]), sampling)

@@ -33,7 +33,8 @@ class PictureFit:
 
     def __init__(self, job: Job, survey: Survey, picture: Tensor, voxels: Tensor) -> None:
         model, self._preset = job.model, job.preset
-        size = fitted(survey.camera.size, self._preset.render_size * max(2, *survey.size) // 2)
+        growth = min(max(survey.size[0] * survey.size[1] / 4, 1) ** 0.5, 4)
+        size = fitted(survey.camera.size, round(self._preset.render_size * growth))
         size = max(size[0], 16), max(size[1], 16)  # the least that SSIM and LPIPS can take
         self._camera = survey.camera.resized(size)
         self._voxels, self._ground = voxels, survey.ground
@@ -79,6 +80,4 @@ class PictureFit:
                 total = total + perceptual * self._lpips(colours)
             return total * self._mask.numel()
 
-        return descend(
-            loss, latents, preset.render_iterations, rate, preset.render_floor, settle=preset.render_floor > 1e-8
-        )
+        return descend(loss, latents, preset.render_iterations, rate, preset.render_floor, preset.render_settles)

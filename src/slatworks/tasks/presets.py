@@ -28,7 +28,7 @@ class Preset:
     solid: bool = False  # start from the points extruded to the ground; keep seen air empty and the surface closed
 
     # A scene's appearance
-    render_size: int = 512  # pixels along the longer side
+    render_size: int = 512  # pixels along the longer side for four windows; up to four times that for more
     render_below: float = 1.0  # the render loss corrects the steps from this time on
     render_iterations: int = 10
     render_rate: float = 0.03
@@ -36,6 +36,7 @@ class Preset:
     render_floor: float = (
         1e-8  # Adam's ε, per pixel: a voxel with less gradient than this is hardly seen, and hardly moves
     )
+    render_settles: bool = False  # Adam's rate falls to 0 within each step
     colours_only: bool = False  # rasterise once a step, and take no gradient through the splats' shapes
     sketch_steps: int = 0  # first make a run of this many steps, and paint it from the picture
     t_sketch: float = 1.0  # the time to which that sketch is noised, and from which the real run starts
@@ -49,7 +50,7 @@ class Preset:
     structure_iterations: int = 15
     appearance_iterations: int = 15
     exact: bool = False  # pin the last run, and give back all outside the region as it was
-    recentre: bool = False  # centre the window on the region even if that cuts an object
+    recentre: bool = False  # centre the window on the region in an object too, not only in a scene
 
 
 PRESETS = {
@@ -68,6 +69,7 @@ PRESETS = {
         render_rate=0.15,
         render_weights=(1, 1, 20),
         render_floor=0.1,
+        render_settles=True,
         search_steps=6,
         structure_iterations=6,
         appearance_iterations=0,

@@ -1,5 +1,6 @@
 """One picture to a scene of a×b windows: Extend3D (arXiv 2603.29387)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -26,7 +27,7 @@ from slatworks.tasks.presets import Preset
 from slatworks.tasks.viewing import DepthLike, Intrinsics, depth_map, given_camera, given_depth
 
 MAX_WINDOWS = 20  # along each side
-PIXELS_PER_VOXEL = 5  # of the depth map, across the scene
+PIXELS_PER_VOXEL = 4.5  # of the depth map, across the scene
 
 
 @torch.no_grad()
@@ -72,14 +73,15 @@ def lift(
     """The scene of `picture`. Steps follow its own crops and the `others` in turn."""
     model, shape = job.model, (picture.shape[1], picture.shape[0])
     with job.tracker.stage("geometry"):
-        longest = min(PIXELS_PER_VOXEL * model.resolution * max(2, *size or (2, 2)), 4096)
+        area = max(4, math.prod(size or (2, 2))) * (PIXELS_PER_VOXEL * model.resolution) ** 2
+        longest = min(round((area * max(shape) / min(shape)) ** 0.5), 4096)
         working = resized(picture, fitted(shape, longest))
         working = cut_out(working) if depth is None else working
         view = depth_map(model, working, depth, camera, orthographic)
         site = survey(view, size, model.resolution, model.ground)
 
     windows = job.windows(site.shape)
-    crops, whole = window_conditions(job, windows, working[..., :3] / 255, site.pixels, site.points)
+    crops, whole = window_conditions(job, windows, picture, site)
     turns = [crops, *([other] * len(crops) for other in others)]
     voxels = require_voxels(_structure(job, site, windows, turns, whole).nonzero())
     latents = _appearance(job, windows, turns, voxels, PictureFit(job, site, working, voxels))

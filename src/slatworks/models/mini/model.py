@@ -40,10 +40,11 @@ _SAMPLING = {
     ("appearance", "picture"): Sampling(25, 0.5, (0.5, 1.0), 4.0),
     ("appearance", "text"): Sampling(25, 1.5, (0.5, 1.0), 4.0),
 }
-_ALWAYS: dict[str, Any] = {"edit_strength": None, "recentre": True}
+_ALWAYS: dict[str, Any] = {"edit_strength": None}
 _FAST: dict[str, Any] = {
     "dilated": False,
     "lift": True,
+    "recentre": True,
     "render_size": 384,
     "render_weights": (0, 0.3, 20),
     "render_iterations": 20,
