@@ -19,11 +19,11 @@ from training.loop import train
 from training.shards import load_shards, make_shards
 from training.towns.captions import OTHER_SUBJECTS, SUBJECTS, with_article
 
-SHARDS = {"windows": 30, "pictures": 45}
+SHARDS = {"windows": 24, "pictures": 45}
 NETWORKS: dict[str, tuple[Any, Any, str, int]] = {  # class, loss, data, steps
     "solid_decoder": (SolidDecoder, objectives.decoder_loss, "windows", 3000),
     "structure_flow": (StructureFlow, objectives.structure_loss, "windows", 9000),
-    "appearance_flow": (AppearanceFlow, objectives.appearance_loss, "windows", 5000),
+    "appearance_flow": (AppearanceFlow, objectives.appearance_loss, "windows", 8600),
     "relief_head": (ReliefHead, objectives.relief_loss, "pictures", 11000),
 }
 

@@ -24,7 +24,7 @@ def _condition(rng: Random, shard: Shard, row: int) -> Tensor:
     choice = rng.random()
     if choice < 0.12:
         return torch.zeros(TOKENS)
-    tokens = (shard["picture"][row] if choice < 0.45 else rng.choice(shard["text"][row])).float()
+    tokens = (shard["picture"][row] if choice < 0.35 else rng.choice(shard["text"][row])).float()
     return tokens + rng.uniform(0.1, 0.7) * torch.randn(TOKENS) * tokens.any(1, keepdim=True)
 
 
@@ -92,7 +92,7 @@ def appearance_loss(network: AppearanceFlow, shards: list[Shard], device: torch.
             latents.append((shard["latents"][rows] / 127 - mean) / deviation)
         layout, clean = Layout.of(torch.cat(coords).to(device), len(batch)), torch.cat(latents).to(device)
         tokens = torch.stack([_condition(rng, *sample) for sample in batch]).to(device)
-        t = _times(len(batch), 1.3, device)
+        t = _times(len(batch), 2.0, device)  # a prompt tells only while the noise hides all colour
         time = t[torch.cat(coords)[:, :1]]
         x = torch.lerp(clean, torch.randn_like(clean), time)
         return {"flow": _flow_error(network(x, t, tokens, layout) * weights, clean * weights, time)}

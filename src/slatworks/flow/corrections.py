@@ -11,9 +11,9 @@ Loss = Callable[[Tensor], Tensor | None]
 """A clean latent → what is to be minimised, or None if it is good enough."""
 
 
-def pinned(target: Tensor, kept: Tensor) -> Correction:
-    """Where `kept` is set, go straight to `target`: every state there is `target` noised with the run's own noise."""
-    return lambda x, velocity, t: torch.where(kept, (x - target) / t, velocity)
+def pinned(target: Tensor, kept: Tensor, below: float = 1.0) -> Correction:
+    """At times up to `below`, go straight to `target` where `kept` is set: from t = 1, that is `target` plus noise."""
+    return lambda x, velocity, t: torch.where(kept, (x - target) / t, velocity) if t <= below else velocity
 
 
 def descend(

@@ -157,9 +157,10 @@ def _searched_run(
     iterations *= bool(kept.any())
     search = newton_search if preset.search == "newton" else adam_search
     trial = replace(sampling, steps=preset.search_steps).times()
+    pin = pinned(target, kept, preset.pin_below)
     with job.tracker.stage(stage, iterations * preset.search_steps + sampling.steps) as tick:
         noise = search(lambda x: sample(field, x, trial, tick=tick), job.noise(*target.shape), target, kept, iterations)
-        return sample(field, noise, sampling.times(), pinned(target, kept) if preset.exact else None, tick)
+        return sample(field, noise, sampling.times(), pin if preset.exact else None, tick)
 
 
 def _structure(job: Job, old: Tensor, region: Tensor, condition: Condition) -> Tensor:

@@ -50,6 +50,7 @@ class Preset:
     structure_iterations: int = 15
     appearance_iterations: int = 15
     exact: bool = False  # pin the last run, and give back all outside the region as it was
+    pin_below: float = 1.0  # the time from which it is pinned; before that the prompt has a free hand
     recentre: bool = False  # centre the window on the region in an object too, not only in a scene
 
 

@@ -34,6 +34,10 @@ Module = TypeVar("Module", bound=nn.Module)
 WEIGHTS = Path(__file__).parent / "weights"
 LIKENESS = 0.38  # the least cosine between a prompt and the nearest of the subjects that mini was trained on
 
+# The flows are told of more noise than there is, and so draw plainer shapes and colours than their own errors would.
+TEMPERATURES = {"structure_flow": 0.6, "appearance_flow": 0.9}
+CALMING = (0.85, 0.6)  # the times between which that sets in; any earlier, it would thin the town out
+
 _SAMPLING = {
     ("structure", "picture"): Sampling(25, 1.0, (0.5, 1.0), 3.0),
     ("structure", "text"): Sampling(25, 3.0, (0.5, 1.0), 3.0),
@@ -55,7 +59,11 @@ _FAST: dict[str, Any] = {
     "render_below": 0.3,
     "search": "newton",
     "search_steps": 4,
-    "structure_iterations": 4,
+    "structure_iterations": 1,
+    "edit_strength": 5.0,
+    "pin_below": 0.7,
+    "t_start": 0.65,
+    "point_iterations": 1,
 }
 
 
@@ -65,7 +73,7 @@ class Mini(Model):
     latent_resolution = CELLS
     cubes_per_voxel = 1
     ground = encoding.GROUND
-    max_voxels = 32768
+    max_voxels = encoding.RESOLUTION**3  # its flow is local, and has no limit
     picture_size = PICTURE_SIZE
 
     def __init__(self, folder: Path | None, device: torch.device) -> None:
@@ -135,10 +143,12 @@ class Mini(Model):
 
         def network(x: Tensor, t: float, both: bool) -> tuple[Tensor, Tensor | None]:
             self.calls[name] += len(tokens) * (1 + both)
-            times = x.new_full((len(tokens),), t)
+            calm = 1 - (1 - TEMPERATURES[name]) * min(max((CALMING[0] - t) / (CALMING[0] - CALMING[1]), 0), 1)
+            told = t / (t + calm * (1 - t))
+            times, seen = x.new_full((len(tokens),), told), x * (calm * told / t)
             with torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32):
-                positive = (x - predict(x, times, tokens)) / t
-                return positive, (x - predict(x, times, torch.zeros_like(tokens))) / t if both else None
+                positive = (x - predict(seen, times, tokens)) / t
+                return positive, (x - predict(seen, times, torch.zeros_like(tokens))) / t if both else None
 
         return network
 
