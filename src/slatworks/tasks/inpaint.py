@@ -137,9 +137,8 @@ def _grafted(before: Tensor, old: Tensor, new: Tensor, region: Tensor, base: Ten
 
 
 def _edit_sampling(job: Job, stage: Stage, condition: Condition) -> Sampling:
-    own, preset = job.model.sampling(stage, condition.kind), job.preset
-    strength = own.strength if preset.edit_strength is None else preset.edit_strength
-    return replace(own, steps=preset.edit_steps, strength=strength)
+    strength = job.preset.edit_strengths[stage == "appearance"]
+    return replace(job.model.sampling(stage, condition.kind), steps=job.preset.edit_steps, strength=strength)
 
 
 def _searched_run(
@@ -157,7 +156,7 @@ def _searched_run(
     iterations *= bool(kept.any())
     search = newton_search if preset.search == "newton" else adam_search
     trial = replace(sampling, steps=preset.search_steps).times()
-    pin = pinned(target, kept, preset.pin_below)
+    pin = pinned(target, kept, preset.pin_below if stage == "structure" else 1)
     with job.tracker.stage(stage, iterations * preset.search_steps + sampling.steps) as tick:
         noise = search(lambda x: sample(field, x, trial, tick=tick), job.noise(*target.shape), target, kept, iterations)
         return sample(field, noise, sampling.times(), pin if preset.exact else None, tick)

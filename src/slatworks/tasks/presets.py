@@ -44,13 +44,13 @@ class Preset:
 
     # Edits
     edit_steps: int = 12
-    edit_strength: float | None = 7.5  # None takes the checkpoint's
+    edit_strengths: tuple[float, float] = (7.5, 7.5)  # of guidance, for structure and appearance
     search: Literal["adam", "newton"] = "adam"
     search_steps: int = 12  # of each sampler run inside the search
     structure_iterations: int = 15
     appearance_iterations: int = 15
     exact: bool = False  # pin the last run, and give back all outside the region as it was
-    pin_below: float = 1.0  # the time from which it is pinned; before that the prompt has a free hand
+    pin_below: float = 1.0  # the time from which the structure is pinned; before that the prompt has a free hand
     recentre: bool = False  # centre the window on the region in an object too, not only in a scene
 
 

@@ -44,7 +44,6 @@ _SAMPLING = {
     ("appearance", "picture"): Sampling(25, 0.5, (0.5, 1.0), 4.0),
     ("appearance", "text"): Sampling(25, 1.5, (0.5, 1.0), 4.0),
 }
-_ALWAYS: dict[str, Any] = {"edit_strength": None}
 _FAST: dict[str, Any] = {
     "dilated": False,
     "lift": True,
@@ -60,7 +59,7 @@ _FAST: dict[str, Any] = {
     "search": "newton",
     "search_steps": 4,
     "structure_iterations": 1,
-    "edit_strength": 5.0,
+    "edit_strengths": (5.0, 1.5),
     "pin_below": 0.7,
     "t_start": 0.65,
     "point_iterations": 1,
@@ -79,7 +78,7 @@ class Mini(Model):
     def __init__(self, folder: Path | None, device: torch.device) -> None:
         self.name, self.device, self.calls = str(folder or "mini"), device, Counter()
         self.window_batch = 4 if device.type == "cpu" else 32
-        self.preset_values = {"paper": _ALWAYS, "fast": _ALWAYS | _FAST}
+        self.preset_values = {"paper": {"edit_strengths": (3.0, 1.5)}, "fast": _FAST}
         self._folder, self._encoders = str(folder or WEIGHTS), Encoders(device)
         try:
             space = json.loads(fetch(self._folder, "mini.json").read_bytes())["latent_space"]
