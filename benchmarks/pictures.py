@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import slatworks
-from slatworks.geometry.subject import resized
+from slatworks.geometry.subject import cut_out, resized
 from slatworks.rendering.ssim import psnr
 
 ROOM = ["--depth-scale", "0.0002", "--intrinsics", "481.2,480,319.5,239.5"]
@@ -42,7 +42,7 @@ def measure(picture: Path, folder: Path, options: list[str]) -> str:
     render = slatworks.render(town, f"{stem}.png", view="input", width=256) / 255
     assert town.picture is not None
     wanted = resized(town.picture, (256, len(render))) / 255
-    opaque = wanted[..., 3] > 0.5
+    opaque = resized(cut_out(town.picture), (256, len(render)))[..., 3] > 127
     both = opaque & (render[..., 3] > 0.5)
     quality = f"{psnr(render[both][:, :3], wanted[both][:, :3]):.1f} | {both.sum() / opaque.sum():.0%}"
     times = " | ".join(f"{total:.1f} ({stages:.1f}) | {memory:.1f}" for total, stages, memory in (made, edited))

@@ -164,3 +164,10 @@ def test_an_edit_that_draws_what_was_there_changes_no_voxel_at_any_ground_height
     assert torch.equal(
         slatworks.inpaint(raised, (-32, -9, 10, -10, 40, 32), prompt="a house", model=mini).voxels, voxels
     )
+
+
+def test_the_paper_preset_holds_on_to_the_seen_points(mini):
+    brief = {"division": 1, "rounds": 2, "steps": 8, "render_size": 64, "render_iterations": 1}
+    town = slatworks.scene(EXAMPLE, model=mini, preset=replace(choose_preset("paper", mini), **brief))
+    covered = slatworks.render(town, view="input", width=128, model=mini)[..., 3] > 127
+    assert covered[resized(read_picture(EXAMPLE), (128, len(covered)))[..., 3] > 127].float().mean() > 0.85

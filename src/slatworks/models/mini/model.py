@@ -44,6 +44,7 @@ _SAMPLING = {
     ("appearance", "picture"): Sampling(25, 0.5, (0.5, 1.0), 4.0),
     ("appearance", "text"): Sampling(25, 1.5, (0.5, 1.0), 4.0),
 }
+_PAPER: dict[str, Any] = {"point_rate": 0.12, "render_rate": 0.1, "edit_strengths": (3.0, 1.5)}
 _FAST: dict[str, Any] = {
     "dilated": False,
     "lift": True,
@@ -78,7 +79,7 @@ class Mini(Model):
     def __init__(self, folder: Path | None, device: torch.device) -> None:
         self.name, self.device, self.calls = str(folder or "mini"), device, Counter()
         self.window_batch = 4 if device.type == "cpu" else 32
-        self.preset_values = {"paper": {"edit_strengths": (3.0, 1.5)}, "fast": _FAST}
+        self.preset_values = {"paper": _PAPER, "fast": _FAST}
         self._folder, self._encoders = str(folder or WEIGHTS), Encoders(device)
         try:
             space = json.loads(fetch(self._folder, "mini.json").read_bytes())["latent_space"]
@@ -159,10 +160,16 @@ class Mini(Model):
         return self._network("appearance_flow", predict, conditions)
 
     def encode_structure(self, occupancy: Tensor) -> Tensor:
-        """Ground is solid down to the bottom of the grid, even where its surface has holes."""
+        """Ground is solid down to the bottom of the grid, even where its surface has holes.
+
+        A surface that encloses next to nothing, such as a depth sheet, would be all but air in this latent. It stands
+        for the solid under it.
+        """
         top = int(ground_layer(occupancy)) + 2
-        grounded = torch.cat([at_or_below(occupancy[..., :top]), occupancy[..., top:]], -1)
-        return encode_solid(enclosed(grounded)[None])[0]
+        solid = enclosed(torch.cat([at_or_below(occupancy[..., :top]), occupancy[..., top:]], -1))
+        if solid[..., top:].sum() < 1.05 * occupancy[..., top:].sum():
+            solid = at_or_below(solid)
+        return encode_solid(solid[None])[0]
 
     def decode_structure(self, latent: Tensor) -> Tensor:
         """A voxel is on the surface as surely as it is solid and a neighbour is not."""
