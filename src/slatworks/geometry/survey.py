@@ -50,6 +50,11 @@ class Survey:
     @cached_property
     def air(self) -> Tensor:
         """The voxels [X, Y, Z] that the camera saw through."""
+        return (self._sight > 0) & ~self.seen
+
+    @cached_property
+    def _sight(self) -> Tensor:
+        """[X, Y, Z]: 1 in front of what the picture shows, −1 at or behind it, and 0 out of view."""
         width, height = self.camera.size
         nearest = -F.max_pool2d(-self.depth[None], 3, 1, 1)[0]
         plane = F.pad(torch.cartesian_prod(*map(torch.arange, self.shape[1:])), (1, 0)) + 0.5
@@ -59,8 +64,8 @@ class Survey:
             column, row = places.nan_to_num().clamp(-1, max(width, height)).floor().long().unbind(-1)
             in_view = (column >= 0) & (column < width) & (row >= 0) & (row < height) & (depths > 0)
             behind = nearest[row.clamp(0, height - 1), column.clamp(0, width - 1)]
-            slabs.append(in_view & (depths + 0.7 * self.frame.voxel_size < behind))
-        return torch.cat(slabs).view(self.shape) & ~self.seen
+            slabs.append(in_view * (2 * (depths + 0.7 * self.frame.voxel_size < behind).char() - 1))
+        return torch.cat(slabs).view(self.shape)
 
     @cached_property
     def backed(self) -> Tensor:
@@ -88,17 +93,23 @@ class Survey:
         layers = torch.arange(self.resolution)
         return self.footprint & (layers >= self.floor) & (layers <= self.ground) & ~self.air
 
-    def extruded(self) -> Tensor:
-        """The surface of a first guess: every point stands on a pillar, which ends at the ground or at seen air."""
+    @cached_property
+    def _pillars(self) -> Tensor:
+        """A pillar under every point, which ends at the ground or at seen air."""
         solid = self.backed.clone()
         for z in range(self.resolution - 2, self.floor - 1, -1):
             solid[..., z] |= solid[..., z + 1] & ~self.air[..., z]
         closed = ndimage.binary_closing(solid.numpy(), np.ones((3, 3, 1)))  # the gaps between far points' pillars
-        return self.settled(solid | torch.from_numpy(closed))
+        return solid | torch.from_numpy(closed)
+
+    def extruded(self) -> Tensor:
+        """The surface of a first guess, in which every point stands on a pillar."""
+        return self.settled(self._pillars)
 
     def settled(self, occupancy: Tensor) -> Tensor:
         """The closed surface nearest to `occupancy` that stands on the ground and agrees with the picture."""
-        known = self.backed | self.base
+        tall = self.backed[..., self.resolution * 3 // 4 :].any(2, keepdim=True)  # a wall goes on behind what hides it
+        known = self.backed | self.base | (self._pillars & tall & (self._sight < 0))
         solid = enclosed(occupancy | known, self.floor) & ~self.air & self.footprint
         solid = attached(solid, self.base | (known & ~specks(solid, 8 * SPECK)))
         return surface(enclosed(solid, self.floor), self.floor)
@@ -183,7 +194,9 @@ def _fit_footprint(points: Tensor, size: tuple[int, int] | None) -> tuple[tuple[
     sizes = [size] if size else list(SIZES)
     windows = torch.tensor(sizes)[:, None]
     scales = (windows / (high - low).clamp(min=1e-9)).amin(2)
-    scales, best = (scales * (1 + 0.03 * (angles == 0) - 0.02 * angles.abs())).max(1)  # north would rather stay ahead
-    height = _quantile(points[:, 2], 0.999) - _quantile(points[:, 2], 0.001)  # which must fit in one window
-    choice = int((scales.clamp(max=1 / height) / windows.prod(2)[:, 0] ** 0.6).argmax())
+    most = 1 / (_quantile(points[:, 2], 0.999) - _quantile(points[:, 2], 0.001))  # the height must fit in one window
+    areas = (high - low).prod(1).clamp(min=1e-18)
+    worth = torch.where(scales < most, scales, most * (1 + areas.min() / areas))  # with room to spare, be square
+    best = (worth * (1 + 0.03 * (angles == 0) - 0.02 * angles.abs())).argmax(1)  # north would rather stay ahead
+    choice = int((scales.amax(1).clamp(max=most) / windows.prod(2)[:, 0] ** 0.6).argmax())
     return sizes[choice], torch.block_diag(turns[best[choice]], torch.ones(1, 1))
